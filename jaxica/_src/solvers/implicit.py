@@ -1,0 +1,57 @@
+"""Derivatives of a solution from the equation that it satisfies, whatever iteration found it."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxica._src.precision import full_precision
+
+Operator = Callable[[Array], Array]
+Solver = Callable[[Operator, Array, Any], Array]
+
+DENSE_LIMIT = 600  # unknowns up to which a linear system is formed and factorized
+
+
+def linear_solve(operator: Operator, b: Array, _: Any = None) -> Array:
+    """Solve with the operator's matrix if it is small, else by conjugate gradients (it must be definite)."""
+    if b.size > DENSE_LIMIT:
+        return jax.scipy.sparse.linalg.cg(operator, b, tol=float(jnp.finfo(b.dtype).eps) ** 0.7)[0]
+    columns = jax.vmap(operator)(jnp.eye(b.size, dtype=b.dtype).reshape(-1, *b.shape))
+    return jnp.linalg.solve(columns.reshape(b.size, b.size).T, b.ravel()).reshape(b.shape)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _root(condition: Callable[[Array, Any], Array], solve: Solver, x: Array, parameters: Any) -> Array:
+    return x
+
+
+@_root.defjvp
+@full_precision
+def _root_jvp(
+    condition: Callable[[Array, Any], Array], solve: Solver, primals: Any, tangents: Any
+) -> tuple[Array, Array]:
+    x, parameters = _root(condition, solve, *primals), primals[1]
+    push = jax.jvp(partial(condition, x), (parameters,), (tangents[1],))[1]
+    jacobian = jax.linearize(lambda x: condition(x, parameters), x)[1]
+
+    def finite_solve(operator: Operator, b: Array) -> Array:
+        # A failed fit has a singular Jacobian. Its result is masked later, but 0 * NaN would still spread.
+        step = solve(operator, b, parameters)
+        return jnp.where(jnp.isfinite(step).all(), step, 0)
+
+    return x, -lax.custom_linear_solve(jacobian, push, finite_solve, finite_solve)
+
+
+def implicit_root(
+    condition: Callable[[Array, Any], Array], x: Array, parameters: Any, solve: Solver = linear_solve
+) -> Array:
+    """Return the real array `x` with the derivatives, of any order, of the root of `condition(x, parameters)`.
+
+    `condition` is only traced under differentiation, and every array that it reads must come through
+    `parameters`. `solve(operator, b, parameters)` inverts its Jacobian in `x`, or the transpose.
+    """
+    return _root(condition, solve, lax.stop_gradient(x), parameters)

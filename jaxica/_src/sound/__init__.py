@@ -1,0 +1,1 @@
+"""Separation of sound: recording -> time-frequency tiles -> directions -> filter."""

@@ -1,0 +1,87 @@
+"""The direction that sound comes from in each small time-frequency tile, and how well one direction fits."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxica._src.sound.recording import CORE, MARGIN, OVERLAP, Recording, stft
+
+_BINS = 3  # a tile is OVERLAP frames by this many bins
+_CAPACITY = 1 << 16
+_OVERSHOOT = 0.3  # a guess at what a clipped sample lost, relative to its level
+_FLOOR = 1e-6  # no tile is trusted beyond this impurity
+
+
+class Tiles(NamedTuple):
+    """Directions are unit vectors in coordinates that spread them evenly; `basis` maps them to channels."""
+
+    direction: np.ndarray  # (tiles, channels)
+    impurity: np.ndarray  # the power off that direction, over the power along it
+    incoherence: np.ndarray  # the same for the best complex direction, which allows for delays and echoes
+    time: np.ndarray  # in frame lengths
+    basis: np.ndarray
+
+
+def _power(c: np.ndarray) -> np.ndarray:
+    return np.einsum("...ii", c).real
+
+
+def _block_covariances(block: np.ndarray, frame: int) -> np.ndarray:
+    """`(CORE, bands, channels, channels)`: the covariance of each tile of a block."""
+    spectrum = np.asarray(stft(block, frame), np.complex128)[:, MARGIN * OVERLAP : (MARGIN + CORE) * OVERLAP]
+    n_bands = (spectrum.shape[-1] - 3) // _BINS  # the first two bins hold any offset, the last has no phase
+    x = spectrum[..., 2 : 2 + n_bands * _BINS].reshape(len(block), CORE, OVERLAP, n_bands, _BINS)
+    x = x.transpose(1, 3, 0, 2, 4).reshape(CORE, n_bands, len(block), -1)
+    return x @ x.conj().mT / x.shape[-1]
+
+
+def _covariances(recording: Recording) -> tuple[np.ndarray, np.ndarray]:
+    """The covariances and times of the audible tiles, thinned evenly to at most `_CAPACITY` of them.
+
+    Rounding and clipping can put sound on one channel alone, which would pass for a source. White noise of
+    their power is therefore added, so that the tiles they dominate have no direction.
+    """
+    rounding = recording.step**2 / 12 + 1e-12
+    rng = np.random.default_rng(0)
+    kept: list[np.ndarray] = []
+    for span, block, clipped in recording.blocks():
+        c = _block_covariances(block, recording.frame)
+        usable = _power(c) > rounding
+        noise = np.full(usable.shape, rounding)
+        if clipped.any():
+            noise += _power(_block_covariances(_OVERSHOOT * block * clipped, recording.frame))
+        c += noise[..., None, None] * np.eye(len(block))
+        new = [c[usable], span.start // recording.frame + usable.nonzero()[0], rng.random(usable.sum())]
+        kept = [np.concatenate(pair) for pair in zip(kept, new, strict=True)] if kept else new
+        if len(kept[2]) > _CAPACITY:
+            lucky = np.argpartition(kept[2], _CAPACITY)[:_CAPACITY]
+            kept = [x[lucky] for x in kept]
+    return kept[0], kept[1]
+
+
+def _whitener(c: np.ndarray) -> np.ndarray:
+    """Coordinates in which the most mixed tenth of the tiles is white, whatever the channels' gains.
+
+    Whitening all the sound would let a loud source crowd the others together, and turn noise into a source.
+    """
+    whitener = np.eye(c.shape[-1])
+    for _ in range(4 if len(c) else 0):
+        white = whitener @ c @ whitener.T
+        white /= _power(white)[:, None, None]
+        purity = np.einsum("tij,tij->t", white, white)
+        values, vectors = np.linalg.eigh(white[purity <= np.quantile(purity, 0.1)].mean(0))
+        whitener = (vectors / np.sqrt(np.maximum(values, 1e-3))).T @ whitener
+    return whitener
+
+
+def measure(recording: Recording) -> Tiles:
+    c, time = _covariances(recording)
+    whitener = _whitener(c.real)
+    basis, white = np.linalg.inv(whitener), whitener @ c @ whitener.T
+    power = _power(white)
+    (real_values, real_vectors), (values, vectors) = np.linalg.eigh(white.real), np.linalg.eigh(white)
+    # Whitening can lift the channels' own noise into a direction, so that must dominate the channels too.
+    along = values[:, -1] * np.sum(np.abs(vectors[..., -1] @ basis.T) ** 2, axis=-1)
+    used = along > 0.8 * _power(c)
+    impurity, incoherence = ((power / v[:, -1])[used] - 1 + _FLOOR for v in (real_values, values))
+    return Tiles(real_vectors[used, :, -1], impurity, incoherence, time[used], basis)

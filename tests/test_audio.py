@@ -1,0 +1,239 @@
+import os
+import tracemalloc
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxica import audio
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def voices(count, seconds=4.0, rate=16000, seed=0):
+    """Speech-like sound of unit variance: syllables of gliding harmonics, with pauses."""
+    rng = np.random.default_rng(seed)
+    sources = np.zeros((count, int(seconds * rate)))
+    for source in sources:
+        start = int(rng.uniform(0, 0.1) * rate)
+        while start < len(source):
+            n = int(rng.uniform(0.15, 0.35) * rate)
+            phase = 2 * np.pi * np.cumsum(rng.uniform(110, 250) * np.linspace(1, rng.uniform(0.85, 1.15), n))
+            syllable = sum(rng.normal() / k * np.sin(k * (phase / rate + k)) for k in range(1, 14))
+            source[start : start + n] = (syllable * np.hanning(n))[: len(source) - start]
+            start += n + int(rng.uniform(0, 0.15) * rate)
+    return (sources - sources.mean(1, keepdims=True)) / sources.std(1, keepdims=True)
+
+
+def panned(*degrees):
+    return np.stack([np.cos(np.radians(degrees)), np.sin(np.radians(degrees))])
+
+
+def angles(truth, estimate):
+    """From each column of `truth` to the nearest of `estimate`, which must be a different one for each."""
+    a, b = (x / np.linalg.norm(x, axis=0) for x in (truth, estimate.astype(float)))
+    cosines = np.abs(a.T @ b)
+    assert len(set(cosines.argmax(1))) == len(cosines)
+    return np.arccos(np.minimum(cosines.max(1), 1))
+
+
+def error(truth, result):
+    return np.degrees(angles(truth, result.mixing)).max()
+
+
+def sdr(truth, estimate):
+    return -20 * np.log10(np.tan(angles(truth.T - truth.mean(1), estimate.T))).mean()
+
+
+def warned(y, n_sources, match):
+    with pytest.warns(RuntimeWarning, match=match) as record:
+        result = audio.separate(y, n_sources)
+    assert [str(w.message) for w in record] == [result.advice]
+    assert result.ok is False
+    assert np.isfinite(result.sources).all()
+    np.testing.assert_allclose(np.linalg.norm(result.mixing, axis=0), 1, atol=1e-6)
+    return result
+
+
+A, S = panned(10, 45, 100), voices(3)
+Y = A @ S
+
+
+@pytest.fixture(scope="module")
+def plain():
+    return audio.separate(Y, 3)
+
+
+@pytest.mark.parametrize(
+    "mixing",
+    [A, panned(5, 40, 80, 130), np.array([[1, 0, 1, 1, 0], [1, 1, 0, -1, 0], [0, 1, 1, 1, 1]])],
+    ids=["2x3", "2x4", "3x5"],
+)
+def test_more_sources_than_channels(mixing):
+    sources = voices(mixing.shape[1], seconds=7, seed=1)
+    y = mixing @ sources
+    result = audio.separate(y + 5, "auto")
+    assert result.ok is True and result.advice == ""
+    assert result.sources.shape == sources.shape
+    assert error(mixing, result) < 0.3
+    assert sdr(sources, result.sources) > sdr(sources, np.linalg.pinv(mixing) @ y) + 8
+    np.testing.assert_allclose(result.mixing @ result.sources, y, atol=1e-3)
+
+
+@pytest.mark.parametrize("shape", [(2, 1), (2, 2), (3, 2), (3, 3)])
+def test_no_more_sources_than_channels_matches_the_true_inverse(shape):
+    rng = np.random.default_rng(2)
+    mixing, sources = rng.normal(size=shape), S[: shape[1]]
+    y = mixing @ sources + 0.01 * rng.normal(size=(shape[0], S.shape[1]))
+    result = audio.separate(y, "auto")
+    assert result.ok and result.mixing.shape == shape
+    assert sdr(sources, result.sources) > sdr(sources, np.linalg.pinv(mixing) @ y) - 0.5
+
+
+def test_order_and_sign_are_canonical_and_runs_repeat(plain):
+    np.testing.assert_allclose(plain.mixing, A, atol=2e-3)
+    shuffled = audio.separate(-A[:, [2, 0, 1]] @ S[[2, 0, 1]], 3)
+    np.testing.assert_allclose(shuffled.mixing, A, atol=2e-3)
+    np.testing.assert_array_equal(audio.separate(Y, 3).sources, plain.sources)
+
+
+@pytest.mark.parametrize(
+    "dtype, scale, offset, wanted",
+    [
+        (np.int16, 32767, 0, np.float32),
+        (np.uint8, 127, 128, np.float32),
+        (np.int32, 2**31 - 1, 0, np.float64),
+        (np.float16, 6e4, 0, np.float32),
+        (np.float32, 1e-30, 0, np.float32),
+        (np.float64, 1e300, 0, np.float64),
+        (np.float64, 1, 1e6, np.float64),
+    ],
+)
+def test_any_dtype_and_scale(plain, dtype, scale, offset, wanted):
+    gain = scale / np.abs(Y).max()
+    y = gain * Y + offset
+    result = audio.separate((y.round() if np.issubdtype(dtype, np.integer) else y).astype(dtype), "auto")
+    assert result.ok and result.sources.dtype == result.mixing.dtype == wanted
+    assert error(A, result) < 0.3
+    assert np.std(result.sources.astype(float) / gain - plain.sources) < 0.1
+
+
+def test_jax_input(plain):
+    np.testing.assert_allclose(audio.separate(jnp.asarray(Y), 3).mixing, plain.mixing, atol=1e-4)
+
+
+@pytest.mark.parametrize("rate", [8000, 44100])
+def test_sample_rate(plain, rate):
+    sources = voices(3, rate=rate)
+    result = audio.separate(A @ sources, 3, sample_rate=rate)
+    assert result.ok and error(A, result) < 0.3
+    assert sdr(sources, result.sources) > sdr(S, plain.sources) - 1
+
+
+@pytest.mark.parametrize(
+    "mixing, spoil",
+    [
+        (A, lambda y: np.pad(y, ((0, 0), (200_000, 100_000))) + 0.5),
+        (A, lambda y: y * (np.arange(y.shape[1]) // 16000 != 1)),
+        (A, lambda y: y.clip(*np.quantile(y, [0.01, 0.99]))),
+        (A * [1, 0.1, 0.01], np.asarray),
+        (A * [[1], [0.01]], np.asarray),
+        (np.vstack([A, A[:1], [0, 0, 0]]), np.asarray),
+    ],
+    ids=["silence", "dropout", "clipping", "loudness", "channel gains", "duplicated and dead channels"],
+)
+def test_awkward_recordings(mixing, spoil):
+    result = audio.separate(spoil(mixing @ S), "auto")
+    assert result.ok and len(result.sources) == 3
+    assert error(mixing, result) < 0.5
+    assert np.isfinite(result.sources).all()
+
+
+def test_long_memory_map_needs_no_more_working_memory_and_no_compilation(plain, tmp_path, caplog):
+    peaks = []
+    for repeats in (10, 30):
+        np.tile((Y.T * 2000).astype(np.int16), (repeats, 1)).tofile(tmp_path / f"{repeats}.raw")
+        y = np.memmap(tmp_path / f"{repeats}.raw", np.int16, "r").reshape(-1, 2).T
+        tracemalloc.start()
+        with jax.log_compiles():
+            result = audio.separate(y, 3)
+        peaks.append(tracemalloc.get_traced_memory()[1] - result.sources.nbytes)
+        tracemalloc.stop()
+    assert "Compiling" not in caplog.text
+    assert peaks[1] < peaks[0] + 1e6
+    # The blocks' seams fall at another place in each repetition.
+    for copy in np.split(result.sources, repeats, axis=1)[:5]:
+        assert sdr(S, copy) > sdr(S, plain.sources) - 0.5
+
+
+@pytest.mark.parametrize("room", ["delays", "reverberation"])
+def test_convolutive_mixture_is_reported(room):
+    if room == "delays":
+        response = np.eye(4000)[[[0, 0, 0], [3, 9, 6]]]
+    else:
+        response = 0.04 * np.random.default_rng(3).normal(size=(2, 3, 4000)) * np.exp(-np.arange(4000) / 800)
+        response[..., 0] = 1
+    spectra = np.fft.rfft(A[..., None] * response, S.shape[1]) * np.fft.rfft(S)
+    warned(np.fft.irfft(spectra.sum(1)), 3, "does not fit an instantaneous mixture")
+
+
+def test_wrong_number_of_sources_is_reported():
+    assert error(A, warned(Y, 4, "fewer sources than asked, 3 of 4")) < 0.3
+    warned(Y, 2, "more sources than asked, 3 against 2")
+    warned(A[:, :1] @ S[:1], 3, "fewer sources than asked, 1 of 3")
+
+
+@pytest.mark.parametrize("n_sources", [3, "auto"])
+def test_noise_is_reported(n_sources):
+    warned(np.random.default_rng(4).normal(size=Y.shape), n_sources, "No direction stands out")
+
+
+def test_a_lone_click_is_reported():
+    warned(np.eye(2, 20000, 9000, dtype=np.int16), 2, "No direction stands out")
+
+
+@pytest.mark.parametrize(
+    "y, cause",
+    [
+        (np.where(np.arange(Y.shape[1]) == 60000, np.nan, Y), "non-finite"),
+        (Y.T, r"pass y\.T"),
+        (Y[0], "mono"),
+        (Y[:1], "mono"),
+        (Y[:, :500], "too short"),
+        (Y[:, :0], "too short"),
+        (np.full(Y.shape, 128, np.uint8), "silent"),
+        (Y + 0j, "complex"),
+        (Y > 0, "dtype bool"),
+        (Y[None], "one recording at a time"),
+    ],
+)
+def test_bad_recording(y, cause):
+    with pytest.raises(ValueError, match=cause):
+        audio.separate(y, 3)
+
+
+def test_bad_options():
+    for n_sources in (0, 33, 2.5, "three", None, True):
+        with pytest.raises(ValueError, match="n_sources must be"):
+            audio.separate(Y, n_sources)
+    with pytest.raises(ValueError, match="hertz"):
+        audio.separate(Y, 3, sample_rate=16)
+
+
+@pytest.mark.skipif("JAXICA_DATA" not in os.environ, reason="JAXICA_DATA names no folder of recordings")
+@pytest.mark.parametrize(
+    "name, stem, count, target",
+    [
+        ("dev3_female4", "dev3_female4_inst", 4, 19.5),
+        ("dev1_female3", "dev1_female4", 3, 13),
+        ("dev1_wdrums", "dev1_wdrums_inst", 3, 13),
+    ],
+)
+def test_sisec(name, stem, count, target):
+    read, folder = pytest.importorskip("soundfile").read, Path(os.environ["JAXICA_DATA"]) / "sisec"
+    result = audio.separate(read(folder / f"{name}_inst_mix.wav", dtype="int16")[0].T, "auto")
+    truth = np.stack([read(folder / f"{stem}_src_{r + 1}.wav")[0][-160000:] for r in range(count)])
+    assert result.ok and len(result.sources) == count
+    assert sdr(truth, result.sources) >= target

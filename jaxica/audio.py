@@ -10,6 +10,8 @@ from jaxica._src.sound import directions, recording, tiles, wiener
 
 __all__ = ["Separation", "separate"]
 
+_MIN_FIT = 0.7  # instantaneous speech reaches 0.97 and music 0.8; reverberation as loud as the source, 0.5
+
 
 class Separation(NamedTuple):
     """What `separate` found. `mixing @ sources` approximates the centred recording."""
@@ -68,18 +70,18 @@ def _advice(found: directions.Directions, asked: int, clipped: float) -> str:
             "No direction stands out, so the recording does not fit an instantaneous mixture of sound: it is "
             "reverberant, noisy or too short. For steady signals, use jaxica.identify."
         )
-    elif found.fit < 0.6:
+    elif found.fit < _MIN_FIT:
         advice = (
             f"The recording does not fit an instantaneous mixture: fixed directions explain {found.fit:.0%} "
             "of its clearest parts. A reverberant room or delays between the channels do this, and need a "
-            "convolutive method."
+            "convolutive method. Less than a second of sound can look the same."
         )
     elif count < asked:
         advice = (
             f"Found fewer sources than asked, {count} of {asked}: the rest are absent, too faint or share a "
             f'direction. Pass n_sources={count} or "auto", or a longer recording.'
         )
-    elif np.any(found.support[asked:] > 2):
+    elif np.any(found.support[asked:] > 2):  # a marginal extra peak does not overrule the caller
         advice = (
             f"Found more sources than asked, {count} against {asked}, so some stay mixed. "
             f'Pass n_sources={count} or "auto".'

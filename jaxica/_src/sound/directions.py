@@ -13,7 +13,7 @@ from jaxica._src.sound.tiles import Tiles
 MAX_SOURCES = 32
 _PURE = 0.1  # tiles of more impurity are ignored
 _COHERENT = 0.01  # tiles of less incoherence hold one sound, or two by accident
-_REACH = 4.0  # a source accounts for the tiles within this squared distance
+_REACH = 6.0  # a source accounts for the tiles within this squared distance
 _CHANCE = 12.0  # the votes that stray tiles can give a direction
 _CANDIDATES, _VOTERS = 400, 4096
 
@@ -54,7 +54,7 @@ def find(tiles: Tiles, at_least: int) -> Directions:
     coherent = tiles.incoherence < _COHERENT
     # Two sources that sound alike in a tile mimic a third. Their phases seldom agree, so the coherent tiles
     # without a real direction tell how often that happens.
-    accidents = np.sum(coherent & (tiles.impurity > _REACH * tiles.incoherence))
+    accidents = np.sum(coherent & (tiles.impurity > 4 * tiles.incoherence))
     free = np.argsort(tiles.impurity)[: np.sum(tiles.impurity < _PURE)]
     columns: list[np.ndarray] = []
     scores: list[float] = []
@@ -76,6 +76,6 @@ def find(tiles: Tiles, at_least: int) -> Directions:
     count = int(np.sum(support > 1))
     sources = peaks[: max(at_least, count)]
     off = np.min(1 - (sources @ tiles.direction[coherent].T) ** 2, axis=0) + tiles.impurity[coherent]
-    fit = np.sum(off < 6 * tiles.incoherence[coherent]) / max(len(off), 1)
+    fit = np.sum(off < _REACH * tiles.incoherence[coherent]) / max(len(off), 1)
     mixing = tiles.basis @ peaks.T
     return Directions(mixing / np.linalg.norm(mixing, axis=0), support, count, float(fit))

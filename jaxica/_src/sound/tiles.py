@@ -7,7 +7,6 @@ import numpy as np
 from jaxica._src.sound.recording import CORE, MARGIN, OVERLAP, Recording, stft
 
 _BINS = 3  # a tile is OVERLAP frames by this many bins
-_CAPACITY = 1 << 16
 _OVERSHOOT = 0.3  # a guess at what a clipped sample lost, relative to its level
 _FLOOR = 1e-6  # no tile is trusted beyond this impurity
 
@@ -36,12 +35,13 @@ def _block_covariances(block: np.ndarray, frame: int) -> np.ndarray:
 
 
 def _covariances(recording: Recording) -> tuple[np.ndarray, np.ndarray]:
-    """The covariances and times of the audible tiles, thinned evenly to at most `_CAPACITY` of them.
+    """The covariances and times of the audible tiles, thinned evenly to bound the memory.
 
     Rounding and clipping can put sound on one channel alone, which would pass for a source. White noise of
     their power is therefore added, so that the tiles they dominate have no direction.
     """
     rounding = recording.step**2 / 12 + 1e-12
+    capacity = int(np.clip(2**22 // len(recording.samples) ** 2, 2**13, 2**16))
     rng = np.random.default_rng(0)
     kept: list[np.ndarray] = []
     for span, block, clipped in recording.blocks():
@@ -53,8 +53,8 @@ def _covariances(recording: Recording) -> tuple[np.ndarray, np.ndarray]:
         c += noise[..., None, None] * np.eye(len(block))
         new = [c[usable], span.start // recording.frame + usable.nonzero()[0], rng.random(usable.sum())]
         kept = [np.concatenate(pair) for pair in zip(kept, new, strict=True)] if kept else new
-        if len(kept[2]) > _CAPACITY:
-            lucky = np.argpartition(kept[2], _CAPACITY)[:_CAPACITY]
+        if len(kept[2]) > capacity:
+            lucky = np.argpartition(kept[2], capacity)[:capacity]
             kept = [x[lucky] for x in kept]
     return kept[0], kept[1]
 

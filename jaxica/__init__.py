@@ -1,0 +1,50 @@
+"""Independent component analysis with more sources than sensors, on JAX.
+
+Arrays are `(..., sensors, samples)`, and leading axes are a batch. `jaxica.audio`, `jaxica.sklearn` and
+`jaxica.plot` are imported on first use.
+"""
+
+import importlib
+from types import ModuleType
+
+from jaxica import metrics, simulate
+from jaxica._src.algebra.detectors import gamma, phi, psi
+from jaxica._src.algebra.limits import max_sources
+from jaxica._src.diagnostics.count import count_sources
+from jaxica._src.diagnostics.standard_errors import standard_errors
+from jaxica._src.identify import decompose, identify
+from jaxica._src.joint import JointResult, joint_diagonalize, joint_off_diagonalize
+from jaxica._src.mixture import Mixture
+from jaxica._src.moments import Moments, cumulant
+from jaxica._src.separate import separate
+from jaxica._src.status import IdentificationWarning, Status
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "IdentificationWarning",
+    "JointResult",
+    "Mixture",
+    "Moments",
+    "Status",
+    "count_sources",
+    "cumulant",
+    "decompose",
+    "gamma",
+    "identify",
+    "joint_diagonalize",
+    "joint_off_diagonalize",
+    "max_sources",
+    "metrics",
+    "phi",
+    "psi",
+    "separate",
+    "simulate",
+    "standard_errors",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in ("audio", "plot", "sklearn"):
+        return importlib.import_module(f"jaxica.{name}")
+    raise AttributeError(f"module 'jaxica' has no attribute {name!r}")

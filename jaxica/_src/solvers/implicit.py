@@ -20,7 +20,7 @@ def linear_solve(operator: Operator, b: Array, _: Any = None) -> Array:
     """Solve with the operator's matrix if it is small, else by conjugate gradients (it must be definite)."""
     if b.size > DENSE_LIMIT:
         return jax.scipy.sparse.linalg.cg(operator, b, tol=float(jnp.finfo(b.dtype).eps) ** 0.7)[0]
-    columns = jax.vmap(operator)(jnp.eye(b.size, dtype=b.dtype).reshape(-1, *b.shape))
+    columns = lax.map(operator, jnp.eye(b.size, dtype=b.dtype).reshape(b.size, *b.shape), batch_size=64)
     return jnp.linalg.solve(columns.reshape(b.size, b.size).T, b.ravel()).reshape(b.shape)
 
 
@@ -55,3 +55,15 @@ def implicit_root(
     `parameters`. `solve(operator, b, parameters)` inverts its Jacobian in `x`, or the transpose.
     """
     return _root(condition, solve, lax.stop_gradient(x), parameters)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def with_derivatives(function: Callable[..., Any], value: Any, *args: Any) -> Any:
+    """`value`, which equals `function(*args)`: the function is run only if derivatives are asked for."""
+    return value
+
+
+@with_derivatives.defjvp
+@full_precision
+def _with_derivatives_jvp(function: Callable[..., Any], primals: Any, tangents: Any) -> tuple[Any, Any]:
+    return jax.jvp(function, primals[1:], tangents[1:])

@@ -1,0 +1,24 @@
+"""The last step of every algorithm: a column from each nearly rank-1 matrix."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxica._src.linalg import nonzero, squared, unit_columns
+from jaxica._src.statistics.hermitian import unpack
+
+_SQUARINGS = 6
+
+
+def dominant_columns(packed: Array, complex: bool) -> Array:
+    """The dominant eigenvector `(J, R)` of each matrix in `(N, R)`, from its 64th power.
+
+    Unlike `eigh`, this has a derivative when the other eigenvalues all vanish, as they should.
+    """
+
+    def square(_: int, m: Array) -> Array:
+        m = m * lax.stop_gradient(lax.rsqrt(nonzero(squared(m).sum((1, 2), keepdims=True)))).astype(m.dtype)
+        return m @ m
+
+    powers = lax.fori_loop(0, _SQUARINGS, square, jnp.moveaxis(unpack(packed, complex), -1, 0))
+    longest = jnp.argmax(jnp.diagonal(powers, axis1=1, axis2=2).real, axis=1)
+    return unit_columns(powers[jnp.arange(len(powers)), :, longest].T)

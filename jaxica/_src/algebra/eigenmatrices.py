@@ -1,0 +1,47 @@
+"""Theorem 1: the cumulant as `H diag(signs) H^T`, where the columns of H are Hermitian matrices."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxica._src.linalg import nonzero
+from jaxica._src.precision import epsilon
+from jaxica._src.solvers.eigenspace import eigenspace, spectrum
+from jaxica._src.solvers.implicit import implicit_root, with_derivatives
+from jaxica._src.statistics.hermitian import take
+
+_DECIDED = 3  # a sign counts when its eigenvalue exceeds the largest unused one by this factor
+
+
+class Eigenmatrices(NamedTuple):
+    scaled: Array
+    """H `(N, R)`: the eigenmatrices times `lengths`."""
+    lengths: Array
+    signs: Array
+    """Relative to the strongest eigenvalue's."""
+
+
+def _divide(_: Callable[[Array], Array], b: Array, parameters: Any) -> Array:
+    return b / nonzero(parameters[1][:, None] + parameters[1])
+
+
+def _moved(cumulant: Array, values: Array, vectors: Array, lengths: Array) -> Array:
+    # Equal eigenvalues leave their vectors free, so H is their span times a matrix square root.
+    negative = values[: len(lengths)] < 0
+    span = eigenspace(cumulant, values, vectors, len(lengths), negative.astype(int))
+    square = span.T @ cumulant @ span * jnp.where(negative, -1, 1)
+    return span @ implicit_root(lambda x, p: x @ x - p[0], jnp.diag(lengths), (square, lengths), _divide)
+
+
+def eigenmatrices(cumulant: Array, n_sources: int) -> Eigenmatrices:
+    values, vectors = spectrum(cumulant)
+    order = jnp.argsort(-jnp.abs(values))
+    values, vectors = take(values, order), take(vectors.T, order).T
+    size = jnp.abs(values)
+    noise = jnp.maximum(size[n_sources] if n_sources < len(size) else 0, 4 * epsilon(size) * size[0])
+    opposed = (values * jnp.sign(values[0]))[:n_sources] < -_DECIDED * noise
+    lengths = jnp.sqrt(size[:n_sources])
+    scaled = with_derivatives(_moved, vectors[:, :n_sources] * lengths, cumulant, values, vectors, lengths)
+    return Eigenmatrices(scaled, lengths, jnp.where(opposed, -1, 1).astype(size.dtype))

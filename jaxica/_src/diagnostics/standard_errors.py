@@ -1,0 +1,96 @@
+"""Error bars for the columns, from contiguous blocks of samples, so that they hold for correlated samples."""
+
+import dataclasses
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxica._src import inputs
+from jaxica._src.batching.dispatch import is_traced, over_batch
+from jaxica._src.batching.groups import by_count
+from jaxica._src.batching.tiles import tiled
+from jaxica._src.diagnostics.count import N_BLOCKS, require_blocks
+from jaxica._src.estimate import estimate
+from jaxica._src.linalg import norm, squared, unit_columns
+from jaxica._src.mixture import Mixture
+from jaxica._src.options import Plan, make_plan
+from jaxica._src.refine import likelihood
+from jaxica._src.separate import paired, spread_mixture
+from jaxica._src.statistics.accumulate import Summary, centralize, jackknife
+from jaxica._src.statistics.frame import centred
+from jaxica._src.statistics.whitening import whiten
+from jaxica.metrics import match
+
+
+def _across(moves: Array, columns: Array) -> Array:
+    """The summed squares of `moves` `(blocks, J, R)` at right angles to the unit `columns`."""
+    return squared(moves - columns * (columns.conj() * moves).sum(1, keepdims=True)).sum((0, 1))
+
+
+def _jackknife_variance(plan: Plan, y: Array, mask: Array | None, mixing: Array) -> Array:
+    def without(other: Summary) -> Array:
+        statistics = whiten(centralize(plan.n_axes, other))
+        columns = estimate(plan, statistics, mixing, None, inputs.member_key(None), stay=True).columns
+        columns = unit_columns(statistics.from_white @ columns)
+        columns = columns if plan.fits else columns[:, match(mixing, columns)]
+        return columns * jnp.sign((columns.conj() * mixing).sum(0))
+
+    columns = lax.map(without, jackknife(y, mask, N_BLOCKS)[1])
+    return _across(columns - columns.mean(0), mixing) * (N_BLOCKS - 1) / N_BLOCKS
+
+
+def _likelihood_variance(y: Array, mask: Array | None, mixture: Mixture) -> Array:
+    assert mixture.posterior is not None
+    whitener, columns, laws, gain, _ = mixture.posterior
+    used = jnp.ones(y.shape[-1], bool) if mask is None else mask
+    moves = likelihood.column_scores(whitener @ centred(y, mixture.mean, mask), used, columns, laws, N_BLOCKS)
+    # The whitened columns are `whitener @ mixing @ gain`, which gives the way back to the sensors.
+    back = mixture.mixing @ gain @ jnp.linalg.pinv(columns)
+    return _across(back @ moves @ jnp.linalg.inv(gain), mixture.mixing)
+
+
+def _errors(plan: Plan, y: Array, mask: Array | None, mixture: Mixture) -> Array:
+    y, mixture = lax.stop_gradient((y, mixture))
+    variance = _jackknife_variance(plan, y, mask, mixture.mixing)
+    if mixture.posterior is not None:
+        variance = jnp.where(mixture.posterior.improved, _likelihood_variance(y, mask, mixture), variance)
+    known = jnp.isfinite(variance) & (norm(mixture.mixing, 0) > 0)
+    return jnp.where(known, jnp.minimum(jnp.sqrt(variance), jnp.pi / 2), jnp.pi / 2)
+
+
+def _kernel(plan: Plan, *member: Any) -> Array:
+    return tiled(partial(_errors, plan), *member)
+
+
+def _for_count(n_sources: int, y: Any, mask: Any, mixture: Mixture) -> Array:
+    mixing = mixture.mixing[..., :n_sources]
+    if (posterior := mixture.posterior) is not None and n_sources < mixture.mixing.shape[-1]:
+        posterior = None
+    plan = make_plan(
+        y.shape[-2], n_sources, mixing.dtype, mixture.method, mixture.refine, mixture.whiten, "auto"
+    )
+    return over_batch(
+        _kernel, plan, y.shape[:-2], y, mask, dataclasses.replace(mixture, mixing=mixing, posterior=posterior)
+    )
+
+
+def standard_errors(y: ArrayLike, mixture: Mixture, *, mask: ArrayLike | None = None) -> Array:
+    """`(..., R)`: each column's estimated root-mean-square angular error, in radians.
+
+    `y` and `mask` are those that gave `mixture`. Samples may be correlated over spans well under a
+    thirty-second of the recording. A column with no estimate gets a right angle.
+    """
+    x, used = inputs.samples(y, mask)
+    if paired(x, mixture) != x.shape[:-2]:
+        raise ValueError(f"y {x.shape} must be the samples that gave the mixture {mixture.mixing.shape}.")
+    require_blocks(x)
+    mixture = spread_mixture(x.shape[:-2], mixture)
+    if mixture.method != "auto" or is_traced(x, used, mixture):
+        return _for_count(mixture.mixing.shape[-1], x, used, mixture)
+    present = np.asarray(mixture.mixing).any(-2)  # the sources were counted, and the columns padded
+    errors = by_count(_for_count, np.maximum(present.sum(-1), 1), x, used, mixture)
+    return jnp.where(present, errors, jnp.pi / 2)

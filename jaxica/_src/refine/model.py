@@ -1,0 +1,132 @@
+"""The least-squares problem `C ~ sum_r k_r b_r b_r^T`, with `b_r` the coordinates of `a_r a_r^H`.
+
+A step `u_r` stands for the change of the term `k_r a_r^4` by `k_r da_r + dk_r a_r / 4`. The normal matrix
+then depends on the unit columns alone, and a kurtosis can pass through zero.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxica._src.linalg import add_diagonal, root, solve_definite, squared, unit_columns
+from jaxica._src.precision import epsilon
+from jaxica._src.solvers.implicit import DENSE_LIMIT, Operator
+from jaxica._src.solvers.levenberg import Problem
+from jaxica._src.statistics.hermitian import curvature, outer
+
+_COOLING, _COLD = 0.88, 1e-6
+
+
+class Terms(NamedTuple):
+    columns: Array
+    kurtoses: Array
+    heat: Array
+    """A further ridge that fades with each step. It steers a search away from pairs of huge, cancelling terms."""
+
+
+class Target(NamedTuple):
+    """The misfit is `|cumulant - weight @ model @ weight.T|`, so `cumulant` is already weighted."""
+
+    cumulant: Array
+    weight: Array | None
+    ridge: Array
+    """The cost of a squared kurtosis: a weak prior, in proportion to the sampling noise."""
+
+
+def to_real(a: Array) -> Array:
+    return jnp.concatenate([a.real, a.imag]) if jnp.iscomplexobj(a) else a
+
+
+def from_real(x: Array, like: Array) -> Array:
+    return lax.complex(x[: len(like)], x[len(like) :]) if jnp.iscomplexobj(like) else x
+
+
+def is_dense(columns: Array) -> bool:
+    return columns.size * (1 + jnp.iscomplexobj(columns)) <= DENSE_LIMIT
+
+
+def _weighted(x: Array, target: Target) -> Array:
+    return x if target.weight is None else jnp.tensordot(target.weight, x, 1)
+
+
+def features(columns: Array, target: Target) -> Array:
+    return _weighted(outer(columns), target)
+
+
+def misfit(terms: Terms, target: Target) -> Array:
+    b = features(terms.columns, target)
+    return squared(target.cumulant - (b * terms.kurtoses) @ b.T).sum()
+
+
+def cost(terms: Terms, target: Target) -> Array:
+    return misfit(terms, target) + (target.ridge + terms.heat) * squared(terms.kurtoses).sum()
+
+
+def with_kurtoses(columns: Array, target: Target) -> Terms:
+    """The best kurtoses for these columns."""
+    b = features(columns, target)
+    gram = squared(b.T @ b)
+    ridge = 4 * epsilon(gram) * gram.diagonal() + (gram.diagonal() == 0)
+    kurtoses = solve_definite(add_diagonal(gram, ridge + target.ridge), (b * (target.cumulant @ b)).sum(0))
+    return Terms(columns, kurtoses, jnp.zeros_like(target.ridge))
+
+
+def stiff_directions(terms: Terms, target: Target) -> Array:
+    """Rows `v` that each add `(v . u_r)^2` to the cost of a step: the ridge, and a complex column's idle phase."""
+    ridge = 4 * root(target.ridge + terms.heat) * to_real(terms.columns)
+    return jnp.stack([ridge, to_real(1j * terms.columns)]) if jnp.iscomplexobj(terms.columns) else ridge[None]
+
+
+def _normal_operator(columns: Array, stiff: Array) -> Operator:
+    """The unweighted normal matrix as a product that costs `J R^2`: two terms overlap by `|a_r^H a_s|^4`."""
+    overlap = columns.conj().T @ columns
+    power = squared(overlap).astype(overlap.dtype)
+    cube, square = power * overlap, overlap * overlap
+
+    def product(u: Array) -> Array:
+        step = from_real(u, columns)
+        moved = step.conj().T @ columns
+        image = 4 * (step @ cube + columns @ (2 * power * moved + square * moved.conj()))
+        return to_real(image) + (stiff * (stiff * u).sum(1, keepdims=True)).sum(0)
+
+    return product
+
+
+def linearize(terms: Terms, target: Target) -> tuple[Array, Array | Operator]:
+    columns, x, stiff = terms.columns, to_real(terms.columns), stiff_directions(terms, target)
+    size, n_sources = x.shape
+    shrink = 4 * (target.ridge + terms.heat) * terms.kurtoses * x
+
+    def plain(x: Array) -> Array:
+        return outer(from_real(x, columns))
+
+    if not is_dense(columns):
+        b, pull = jax.vjp(plain, x)
+        error = target.cumulant - (b * terms.kurtoses) @ b.T
+        return 2 * pull(error @ b)[0] - shrink, _normal_operator(columns, stiff)
+
+    # `plain` is quadratic, so its slopes are a constant tensor times the columns.
+    slopes = jnp.tensordot(
+        _weighted(jnp.asarray(curvature(len(columns), size > len(columns)), x.dtype), target), x, 1
+    )
+    flat, b = slopes.reshape(len(slopes), -1), features(columns, target)
+    error = target.cumulant - (b * terms.kurtoses) @ b.T
+    cross = (flat.T @ b).reshape(size, n_sources, n_sources)
+    normal = 2 * (flat.T @ flat).reshape(x.shape * 2) * (b.T @ b)[:, None]
+    normal += 2 * cross[:, :, None] * cross.transpose(2, 0, 1)
+    normal += sum(v[:, :, None, None] * v for v in stiff) * jnp.eye(n_sources, dtype=x.dtype)[:, None]
+    return 2 * (slopes * (error @ b)[:, None]).sum(0) - shrink, normal.reshape(x.size, x.size)
+
+
+def retract(terms: Terms, u: Array, _: Target) -> Terms:
+    columns, step = terms.columns, from_real(u, terms.columns)
+    along = (columns.conj() * step).sum(0)
+    kurtoses = terms.kurtoses + 4 * along.real
+    sign = jnp.where(kurtoses < 0, -1, 1).astype(columns.dtype)
+    columns = unit_columns(sign * (columns * kurtoses.astype(columns.dtype) + step - columns * along))
+    return Terms(columns, kurtoses, jnp.where(terms.heat > _COLD, _COOLING * terms.heat, 0))
+
+
+LEAST_SQUARES = Problem(cost, linearize, retract)

@@ -1,0 +1,75 @@
+"""Levenberg-Marquardt on a manifold that the caller describes."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxica._src.batching.loops import iterate, select
+from jaxica._src.linalg import add_diagonal, solve_definite
+from jaxica._src.precision import epsilon
+from jaxica._src.solvers.implicit import Operator
+
+
+class Problem(NamedTuple):
+    """Least squares on data of unit size. Each function takes a point first and the data last."""
+
+    cost: Callable[[Any, Any], Array]
+    """The sum of squared residuals."""
+    linearize: Callable[[Any, Any], tuple[Array, Array | Operator]]
+    """`-J^T r` and `J^T J`, whose diagonal is of order one, as a matrix or an operator."""
+    retract: Callable[[Any, Array, Any], Any]
+
+
+class Fit(NamedTuple):
+    point: Any
+    cost: Array
+    converged: Array
+
+
+class _State(NamedTuple):
+    fit: Fit
+    damping: Array
+    steps: Array
+
+
+def rounding_level(x: Array) -> float:
+    """The cost, for data of unit size, that counts as an exact fit."""
+    return (30 * epsilon(x)) ** 2 if epsilon(x) > 1e-10 else 1e-24
+
+
+def levenberg_marquardt(
+    problem: Problem, start: Any, data: Any, max_steps: int, tolerance: Array | float
+) -> Fit:
+    """Descend until a step promises less than `tolerance` times the cost."""
+
+    def step(state: _State, constants: Any) -> _State:
+        (point, cost, _), damping, steps = state
+        data, tolerance = constants
+        eps = epsilon(cost)
+        descent, normal = problem.linearize(point, data)
+        if callable(normal):
+            move = jax.scipy.sparse.linalg.cg(
+                lambda x: normal(x) + damping * x, descent, tol=1e-3, maxiter=100
+            )[0]
+        else:
+            move = solve_definite(add_diagonal(normal, damping), descent.ravel()).reshape(descent.shape)
+        promised = (move * (descent + damping * move)).sum()
+        trial = problem.retract(point, move, data)
+        new = problem.cost(trial, data)
+        blur = (
+            4 * eps * jnp.sqrt(cost)
+        )  # the rounding of the cost, below which only the promise can be trusted
+        gain = (cost - new + blur) / (promised + blur)
+        better = gain > 0
+        done = (promised <= tolerance * cost + (4 * eps) ** 2) | (better & (new < rounding_level(cost) / 10))
+        factor = jnp.where(better, jnp.maximum(1 - (2 * gain - 1) ** 3, 0.1), 6)
+        fit = Fit(*select(better, (trial, new), (point, cost)), done)
+        return _State(fit, jnp.maximum(damping * factor, 2 * eps), steps + 1)
+
+    cost = problem.cost(start, data)
+    damping = jnp.clip(cost, 10 * epsilon(cost), 1e-2)
+    state = _State(Fit(start, cost, jnp.array(False)), damping, jnp.array(0))
+    return iterate(lambda s: ~s.fit.converged & (s.steps < max_steps), step, state, (data, tolerance)).fit

@@ -1,0 +1,72 @@
+"""Central moments of one recording, and the cumulant that they give."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxica._src.batching.loops import sum_over_samples
+from jaxica._src.linalg import nonzero
+from jaxica._src.statistics import hermitian
+from jaxica._src.statistics.frame import Frame, centred, count_of, in_frame, mean_of, second_moments, survey
+from jaxica._src.statistics.products import fourth_matrix, fourth_sums
+
+
+class Central(NamedTuple):
+    covariance: Array
+    pseudo: Array
+    """The mean of `z z^T`."""
+    fourth: Array
+    """The mean of `outer(z) outer(z)^T`."""
+
+    def mapped(self, m: Array) -> "Central":
+        """The moments of `m @ z`."""
+        return Central(
+            m @ self.covariance @ m.conj().T, m @ self.pseudo @ m.T, hermitian.transform(self.fourth, m)
+        )
+
+    def spread(self) -> Array:
+        """The covariance of `outer(z)`."""
+        mean = hermitian.pack(self.covariance)
+        return self.fourth - mean[:, None] * mean
+
+    def cumulant(self) -> Array:
+        """The spread less the two other pairings, `X -> C X C` and `X -> P X^T P^H`."""
+        if not jnp.iscomplexobj(self.covariance):
+            return self.spread() - 2 * hermitian.lift(self.covariance)
+        n = len(self.covariance)
+        transposing = hermitian.lift(self.pseudo).reshape(n * n, n, n).mT.reshape(n * n, n * n)
+        return self.spread() - hermitian.lift(self.covariance) - transposing
+
+
+class Measured(NamedTuple):
+    frame: Frame
+    central: Central
+    """In that frame."""
+    count: Array
+    finite: Array
+
+
+def _central(axes: tuple[Frame, Array] | Array, y: Array, mask: Array | None, count: Array) -> Central:
+    """The moments in a frame, or about a mean in the sensors' own axes."""
+
+    def sums(axes: tuple[Frame, Array] | Array, y: Array, used: Array | None) -> Central:
+        z = in_frame(*axes, y, used) if isinstance(axes, tuple) else centred(y, axes, used)
+        return Central(*second_moments(z), fourth_sums(z))
+
+    n, complex = len(axes[0].forward if isinstance(axes, tuple) else y), jnp.iscomplexobj(y)
+    totals = sum_over_samples(sums, axes, y, mask, hermitian.dimension(n, complex))
+    covariance, pseudo, fourth = (x / nonzero(count).astype(x.dtype) for x in totals)
+    return Central(covariance, pseudo, fourth_matrix(fourth, n, complex))
+
+
+def measure(n_axes: int, y: Array, mask: Array | None) -> Measured:
+    frame, count, finite = survey(y, mask, n_axes)
+    return Measured(frame, _central((frame, finite), y, mask, count), count, finite)
+
+
+def sample_cumulant(y: Array, mask: Array | None) -> Array:
+    count = count_of(y, mask)
+    return hermitian.to_tensor(
+        _central(mean_of(y, mask, count), y, mask, count).cumulant(), jnp.iscomplexobj(y)
+    )

@@ -1,0 +1,52 @@
+"""The best linear estimate of the sources, in whitened coordinates."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxica._src.linalg import add_diagonal, nonzero, norm, solve_definite
+from jaxica._src.precision import epsilon
+from jaxica._src.statistics.hermitian import outer, pack
+from jaxica._src.statistics.whitening import Statistics
+
+_FLOOR = 0.02  # the least power that a source is given, relative to an equal share
+
+
+def _inverse(a: Array) -> Array:
+    """The pseudo-inverse, with finite derivatives at any rank."""
+    if a.shape[1] > len(a):
+        return _inverse(a.conj().T).conj().T
+    gram = add_diagonal(a.conj().T @ a, 4 * a.shape[1] * epsilon(a))
+    inverse = solve_definite(gram, a.conj().T)
+    for _ in range(2):  # win back what the ridge and the squaring lost
+        inverse = 2 * inverse - inverse @ a @ inverse
+    return inverse
+
+
+def _wiener(columns: Array, statistics: Statistics) -> Array:
+    """`P A^H (A P A^H + noise)^-1`, with the powers that best explain the unit covariance.
+
+    The noise is taken to be the same share of each sensor's power, so that their units do not matter.
+    """
+    n_sources, live = columns.shape[1], statistics.live
+    shape = statistics.to_white * norm(statistics.from_white, 1).astype(columns.dtype)
+    shape = shape @ shape.conj().T
+    shape = shape / nonzero(jnp.trace(shape))
+    parts = jnp.concatenate([outer(columns), pack(shape)[:, None]], axis=1)
+    share = live.sum().astype(parts.dtype) / n_sources
+    prior = jnp.append(jnp.full(n_sources, share), 0).astype(parts.dtype)
+    error = pack(jnp.diag(live).astype(columns.dtype)) - parts @ prior
+    powers = prior + solve_definite(add_diagonal(parts.T @ parts, 1e-3), parts.T @ error)
+    powers = jnp.maximum(powers, _FLOOR * prior).astype(columns.dtype)
+    weighted = columns * powers[:-1]
+    covariance = add_diagonal(weighted @ columns.conj().T + powers[-1] * shape, ~live + 16 * epsilon(parts))
+    return solve_definite(covariance, weighted).conj().T
+
+
+def linear_unmixing(columns: Array, statistics: Statistics) -> Array:
+    """`(R, axes)`: exact where the rank allows it, and of least mean-square error beyond."""
+    n_axes, n_sources = columns.shape
+    if statistics.spread is None:
+        return _inverse(columns)
+    if n_sources > n_axes:
+        return _wiener(columns, statistics)
+    return jnp.where(n_sources <= statistics.live.sum(), _inverse(columns), _wiener(columns, statistics))

@@ -18,6 +18,7 @@ from jaxica._src.mixture import Mixture
 from jaxica._src.moments import Moments, cumulant
 from jaxica._src.separate import separate
 from jaxica._src.status import IdentificationWarning, Status
+from jaxica._src.storage import load, save
 
 __version__ = "0.1.0"
 
@@ -34,10 +35,12 @@ __all__ = [
     "identify",
     "joint_diagonalize",
     "joint_off_diagonalize",
+    "load",
     "max_sources",
     "metrics",
     "phi",
     "psi",
+    "save",
     "separate",
     "simulate",
     "standard_errors",

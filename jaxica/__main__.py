@@ -1,0 +1,5 @@
+"""`python -m jaxica`."""
+
+from jaxica.cli import main
+
+raise SystemExit(main())

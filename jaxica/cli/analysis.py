@@ -1,0 +1,119 @@
+"""From a recording to its `Mixture` and its sources."""
+
+import dataclasses
+import math
+import warnings
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxica import IdentificationWarning, Mixture, Status, audio, cumulant, identify, separate, simulate
+from jaxica.cli.recording import Recording
+
+_PIECE = 1024  # mixtures between two steps of the progress bar
+
+
+class Result(NamedTuple):
+    mixture: Mixture
+    """With one batch axis, whatever the recording has."""
+    sources: Callable[[], np.ndarray]
+    """`(mixtures, R, samples)`."""
+    advice: str = ""
+    """In place of the status's own."""
+
+
+def precision(y: np.ndarray) -> AbstractContextManager:
+    """Double precision for data that have it, where single would lose a signal under a large offset."""
+    return jax.enable_x64(np.result_type(y.real.dtype, np.float32) != np.float32)
+
+
+def _padded(x: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    return np.pad(x, [(0, n - m) for n, m in zip(shape, x.shape, strict=True)])
+
+
+def join(mixtures: Sequence[Mixture]) -> Mixture:
+    """One batch of them all, with zeros for the sensors and sources that some of them lack."""
+
+    def concatenate(*parts: np.ndarray) -> np.ndarray:
+        shape = np.max([part.shape for part in parts], axis=0)
+        return np.concatenate([_padded(part, (len(part), *shape[1:])) for part in parts])
+
+    mixed: dict[str, Any] = {
+        name: "auto" for name in ("method", "refine") if len({getattr(m, name) for m in mixtures}) > 1
+    }
+    return jax.tree.map(concatenate, *(dataclasses.replace(m, **mixed) for m in mixtures))
+
+
+def _from_sound(recording: Recording, n_sources: Any) -> Result:
+    """`audio.separate`, with the other fields of a `Mixture` measured on the sources that it gives."""
+    assert recording.sample_rate is not None
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # it is in the advice
+        found = audio.separate(recording.y, n_sources, sample_rate=recording.sample_rate)
+    mean = recording.y.mean(1, keepdims=True, dtype=float).astype(recording.y.dtype)
+    scale = np.sqrt(np.mean((recording.y - mean) ** 2))
+    y, x = (recording.y - mean) / scale, found.sources / scale
+    autocumulants = np.mean(x**4, axis=1) - 3 * np.mean(x**2, axis=1) ** 2
+    measured = np.asarray(cumulant(y))
+    misfit = measured - np.asarray(simulate.exact_cumulant(found.mixing, autocumulants))
+    unmixing, _, rank, _ = np.linalg.lstsq(y.T, x.T, rcond=1e-5)
+    fields: dict[str, Any] = {
+        "mixing": found.mixing,
+        "autocumulants": autocumulants,
+        "scale": scale,
+        "mean": mean[:, 0],
+        "unmixing": unmixing.T,
+        "residual": np.linalg.norm(misfit) / np.linalg.norm(measured),
+        "status": np.int32(Status.OK if found.ok else Status.NOT_DETERMINED),
+        "rank": np.int32(rank),
+    }
+    fields = {name: np.asarray(value)[None] for name, value in fields.items()}
+    mixture = Mixture(**fields, posterior=None, method="audio", refine=None, whiten=False)
+    advice = found.advice.replace("n_sources=", "--sources ").replace("jaxica.identify", "--method auto")
+    return Result(mixture, lambda: found.sources[None], advice)
+
+
+def _length(n_samples: int) -> int:
+    """The next of four lengths an octave: files of about the same length then share their compiled code."""
+    step = 2 ** max(n_samples.bit_length() - 3, 9)
+    return step * math.ceil(n_samples / step)
+
+
+def analyse(recording: Recording, options: Namespace, advance: Callable[[float], object]) -> Result:
+    """`advance` is told the share of the recording that each step has done."""
+    if recording.sample_rate is not None and options.method is None and options.refine == "auto":
+        return _from_sound(recording, options.sources)
+    y = recording.y.reshape(-1, *recording.y.shape[-2:])
+    _, n_sensors, n_samples = y.shape
+    if n_samples <= n_sensors:
+        raise ValueError(f"{n_samples} samples are too few for {n_sensors} sensors: choose with --columns.")
+    if n_samples < 64 and options.sources == "auto":
+        raise ValueError(f"Counting the sources needs 64 samples, not {n_samples}: pass --sources.")
+    if len(y) == 1 and not options.skip_missing and len(bad := np.argwhere(~np.isfinite(y[0].T))):
+        raise ValueError(
+            f"Sample {bad[0, 0] + 1} of {recording.names[bad[0, 1]]} is not finite. "
+            "Pass --skip-missing to leave such samples out."
+        )
+    pieces, mixtures = np.array_split(y, math.ceil(len(y) / _PIECE)), []
+    with precision(y), warnings.catch_warnings(action="ignore", category=IdentificationWarning):
+        for piece in pieces:
+            used = np.isfinite(piece).all(1) if options.skip_missing else np.ones_like(piece[:, 0], bool)
+            mixture = identify(
+                _padded(piece, (len(piece), n_sensors, _length(n_samples))),
+                options.sources,
+                method=options.method or "auto",
+                refine=None if options.refine == "none" else options.refine,
+                mask=_padded(used, (len(piece), _length(n_samples))),
+            )
+            mixtures.append(jax.device_get(mixture))
+            advance(len(piece) / len(y))
+    whole = join(mixtures)
+
+    def sources() -> np.ndarray:
+        with precision(y):
+            return np.asarray(separate(y.astype(whole.mixing.dtype, copy=False), whole))
+
+    return Result(whole, sources)

@@ -1,87 +1,72 @@
-"""Climb to a zero of a gradient, with a stand-in for the Hessian that recent steps correct (L-BFGS)."""
+"""Climb to a zero of a gradient that has no exact objective, by quasi-Newton steps in a trust region."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
-from jax import Array, lax, tree
-from jax.scipy.linalg import cho_solve
+from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
 
-MEMORY = 10
+MEMORY = 16  # recent steps that correct the curvature
+LEARN = 0.05
 DEBUG = False
 
 
 class Point(NamedTuple):
-    """What is known of the objective at `x`."""
-
     x: Array
-    value: Array
     gradient: Array
-    curvature: Array  # positive definite, near minus the Hessian
+    root: Array  # Cholesky factor of a stand-in for minus the Hessian, which also measures the steps
 
 
-def _direction(point: Point, steps: Array, changes: Array) -> Array:
-    """The two-loop recursion, newest pair first. Pairs of zeros have no effect."""
+class _State(NamedTuple):
+    passes: Array
+    point: Point
+    decrement: Array
+    step: Array
+    reach: Array
+    secants: Array  # (2, MEMORY, size): steps of unit length, and how each lowered the gradient
 
-    def down(q: Array, pair: tuple[Array, Array]) -> tuple[Array, Array]:
-        weight = pair[0] @ q
-        return q - weight * pair[1], weight
 
-    def up(d: Array, pair: tuple[Array, Array, Array]) -> tuple[Array, None]:
-        return d + (pair[2] - pair[1] @ d) * pair[0], None
-
-    q, weights = lax.scan(down, point.gradient, (steps, changes))
-    d = cho_solve((jnp.linalg.cholesky(point.curvature), True), q)
-    return lax.scan(up, d, (steps, changes, weights), reverse=True)[0]
+def _propose(point: Point, secants: Array) -> tuple[Array, Array]:
+    """Newton's step and decrement, with a Jacobian that agrees with all the secants (Broyden's method)."""
+    steps = secants[0] @ point.root
+    solved = solve_triangular(point.root, jnp.vstack([point.gradient, secants[1]]).T, lower=True).T
+    gradient, drops = solved[0], solved[1:]
+    weights = jnp.linalg.solve(steps @ drops.T + 1e-3 * jnp.eye(MEMORY, dtype=steps.dtype), steps @ gradient)
+    step = gradient + weights @ (steps - drops)
+    step *= jnp.where(step @ gradient < 0, -1, 1)  # away from a saddle
+    return solve_triangular(point.root, step, lower=True, trans=1), gradient @ gradient
 
 
 def ascend(
     evaluate: Callable[[Array], Point], x: Array, radius: Array, tolerance: float, limit: int
 ) -> tuple[Point, Array]:
-    def advance(state):
-        count, point, step, reach, steps, changes, _ = state
+    """The last point and its decrement `|root^-1 gradient|^2`, infinite if no evaluation was finite.
+
+    Stops when the decrement is within `tolerance`, or after `limit` evaluations.
+    """
+
+    def advance(state: _State) -> _State:
+        passes, point, _, step, reach, secants = state
         trial = evaluate(point.x + step)
-        before, after = point.gradient @ step, trial.gradient @ step
-        finite = jnp.isfinite(trial.curvature.sum() + trial.value + after)
-        gain = trial.value - point.value
-        accept = finite & (before + after >= 0) & (gain > -SLACK - before) | (count == 0)
-        length = jnp.sqrt(step @ point.curvature @ step)
-        learn = finite & (before - after > 0.02 * length**2) & (length < LEARN * radius)
-        scale = lax.rsqrt(before - after)
-        steps, changes = (
-            jnp.where(learn, jnp.concatenate([scale * new[None], old[:-1]]), old) * (count % RESET != 0)
-            for new, old in ((step, steps), (point.gradient - trial.gradient, changes))
-        )
-        point = tree.map(lambda new, old: jnp.where(accept, new, old), trial, point)
+        length = jnp.linalg.norm(step @ point.root)
+        finite = jnp.isfinite(trial.root.sum() + trial.gradient.sum())
+        # The trapezoid rule stands in for the objective. Steps under unit length are too short to mislead.
+        accept = finite & (((point.gradient + trial.gradient) @ step > 0) | (length < 1))
+        newest = jnp.stack([step, point.gradient - trial.gradient])[:, None] / length
+        local = finite & (length > 0) & (length < LEARN * radius)
+        secants = jnp.where(local, jnp.concatenate([newest, secants[:, :-1]], 1), secants)
+        secants = jnp.where(accept, secants, 0)
+        point = jax.tree.map(lambda new, old: jnp.where(accept, new, old), trial, point)
         reach = jnp.where(accept, jnp.minimum(2 * reach, radius), length / 3)
-        step = _direction(point, steps, changes)
-        left = step @ point.gradient
-        step *= jnp.minimum(1, reach * lax.rsqrt(step @ point.curvature @ step + 1e-30))
-        if DEBUG:
-            import jax
+        step, decrement = _propose(point, secants)
+        step *= jnp.minimum(1, reach / jnp.linalg.norm(step @ point.root))
+        if DEBUG: jax.debug.print("{} {} len {:.3f} left {:.3e}", passes, accept, length, decrement)
+        return _State(passes + 1, point, decrement, step, reach, secants)
 
-            jax.debug.print(
-                "{} acc {} val {:.2f} gain {:.3f} trap {:.3f} len {:.3f} left {:.3e}",
-                count,
-                accept,
-                trial.value,
-                gain,
-                (before + after) / 2,
-                length,
-                left,
-            )
-        return count + 1, point, step, reach, steps, changes, left
-
-    zero = jnp.zeros((), x.dtype)
-    history = jnp.zeros((MEMORY, x.size), x.dtype)
-    point = Point(x, zero, jnp.zeros_like(x), jnp.eye(x.size, dtype=x.dtype))
-    state = 0, point, jnp.zeros_like(x), radius, history, history, zero + jnp.inf
-    state = lax.while_loop(
-        lambda s: (s[0] < limit) & (s[-1] > tolerance) & (s[3] ** 2 > tolerance / 100), advance, state
-    )
-    return state[1], state[-1], state[0]
-
-
-SLACK = 1e9
-LEARN = 0.1
-RESET = 1000
+    unknown = Point(x, jnp.full_like(x, jnp.nan), jnp.eye(x.size, dtype=x.dtype))
+    infinite, secants = jnp.full((), jnp.inf, x.dtype), jnp.zeros((2, MEMORY, x.size), x.dtype)
+    state = _State(jnp.zeros((), int), unknown, infinite, jnp.zeros_like(x), radius, secants)
+    state = lax.while_loop(lambda s: (s.passes < limit) & (s.decrement > tolerance), advance, state)
+    return state.point, jnp.where(jnp.isnan(state.decrement), jnp.inf, state.decrement), state.passes

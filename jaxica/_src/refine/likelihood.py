@@ -1,170 +1,161 @@
-"""Maximum likelihood for the mixing matrix, the law of each source and the noise, all at once."""
+"""Maximum likelihood for the mixing matrix, the law of each source and the noise, all at once.
 
+The unknown `x` is the offset from a first guess. A weak Gaussian prior on it settles what the likelihood leaves
+open: spare components, the amplitude, the phase of a circular source, and whether a source's Gaussian part is noise.
+"""
+
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
+from jax.scipy.linalg import cho_solve
+from jax.scipy.sparse.linalg import gmres
 
 from jaxica._src.precision import epsilon
 from jaxica._src.refine.ascent import Point, ascend
-from jaxica._src.refine.posterior import SourceModel, chunks, log_density, real_matrix, real_model, real_rows
-from jaxica._src.solvers.implicit import implicit_root
+from jaxica._src.refine.posterior import (
+    RealModel,
+    SourceModel,
+    chunks,
+    from_real_rows,
+    real_model,
+    real_rows,
+    scores,
+    split,
+)
+from jaxica._src.refine.source_laws import first_model
+from jaxica._src.solvers.implicit import Operator, implicit_root
 
-# Weights, means and deviations that a source of unit variance starts from.
-FLAT = [0.25] * 4, [-1.27, -0.42, 0.42, 1.27], [0.3] * 4
-PEAKED = [0.35, 0.35, 0.25, 0.05], [0.0] * 4, [0.3, 0.7, 1.3, 2.4]
-PA, PL, PW, PM, PD = 1.0, 1.0, 0.5, 0.2, 0.2
+PW, PM, PD = 0.5, 0.2, 0.2
 SHRINK = 1.0
-N0 = 0.05
-LIMIT = 35
-TOL = 0.05
-RADIUS = 0.5
+LIMIT = 45
+TOL = 0.3
+RADIUS = 1.0
+RHO = 0.005
+RHO2 = 0.002
+TA = 150.0
+AMP = 1.0
 
 
-def _deconvolve(gain: Array, seen: Array) -> Array:
-    """Each source's own cumulant, from those `seen` along the columns, into which it leaks by `gain`."""
-    return jnp.linalg.solve(gain + 1e-3 * jnp.eye(len(gain), dtype=gain.dtype), seen)
-
-
-def first_model(z: Array, used: Array, live: Array, mixing: Array) -> SourceModel:
-    """A rough model from the second and fourth cumulants along the columns."""
-    count = jnp.maximum(used.sum(), 1).astype(z.real.dtype)
-
-    def mean(x: Array) -> Array:
-        return x.sum(-1) / count
-
-    phase = jnp.ones(mixing.shape[1], z.dtype)
-    if jnp.iscomplexobj(z):
-        # Independent parts give Cum(s, s, s, s) = phase^4 Cum(s, s*, s*, s).
-        y, gram = mixing.conj().T @ z, mixing.conj().T @ mixing
-        power, pseudo = (y * y.conj()).real, mean(y**2)
-        kurtosis = mean(power**2) - 2 * mean(power) ** 2 - (pseudo * pseudo.conj()).real
-        turn = _deconvolve(gram**4, mean(y**4) - 3 * pseudo**2) * _deconvolve(
-            (gram * gram.conj()).real ** 2, kurtosis
-        )
-        phase = jnp.exp(0.25j * jnp.angle(jnp.where(turn == 0, 1, turn)))
-    a = real_matrix(mixing * phase)
-    y, gram = a.T @ real_rows(z), a.T @ a
-    power = _deconvolve(gram**2, mean(y**2))
-    kurtosis = _deconvolve(gram**4, mean(y**4) - 3 * mean(y**2) ** 2)
-    power, kurtosis = (x.reshape(-1, len(phase)).T[..., None] for x in (power, kurtosis))
-    shapes = jnp.array([FLAT, PEAKED], power.dtype)[:, :, None, None]
-    weights, means, deviations = jnp.where(kurtosis < 0, shapes[0], shapes[1])
-    # A flat law's kurtosis, from -2 to -1, tells its power whatever the noise.
-    least = jnp.sqrt(jnp.maximum(-kurtosis / 2, 1e-4))
-    scale = jnp.sqrt(jnp.maximum(0.9 * power, least))
-    noise = jnp.diag(live * (N0 * len(z) / len(a)) ** 0.5).astype(z.dtype)
-    return SourceModel(phase, jnp.log(weights), scale * means, scale * deviations, noise)
-
-
-class Problem(NamedTuple):
+class _Problem(NamedTuple):
     z: Array
     used: Array
     live: Array
-    mixing: Array
+    mixing: Array  # this and `model` are what `x = 0` stands for
     model: SourceModel
 
+    def count(self) -> Array:
+        return jnp.maximum(self.used.sum(), 1).astype(self.z.real.dtype)
 
-def _origin(problem):
-    m = problem.model
-    return ravel_pytree(
-        jax.tree.map(
-            jnp.zeros_like, (real_rows(problem.mixing), m.noise.real, m.logits, m.means, m.deviations)
+    def origin(self) -> tuple[Array, Callable]:
+        parts = real_rows(self.mixing), self.model.noise.real, *self.model[1:4]
+        return ravel_pytree(jax.tree.map(jnp.zeros_like, parts))
+
+    def at(self, x: Array) -> tuple[Array, SourceModel]:
+        """The columns, not of unit norm, and the model."""
+        model, live = self.model, self.live[:, None]
+        move, noise, logits, means, deviations = self.origin()[1](x)
+        noise *= 1 + 1j if jnp.iscomplexobj(self.z) else 1
+        power = real_model(self.mixing, model).power().reshape(-1, len(logits))
+        scale = jnp.sqrt(power.mean(0))[:, None, None]
+        # A move along a column goes to its source's amplitude instead, which keeps the redundancy linear.
+        move = live * from_real_rows(move, self.z)
+        along = jnp.sum(self.mixing.conj() * move, 0).real
+        amplitude = 1 + AMP * along[:, None, None]
+        return self.mixing * (1 - along) + move, SourceModel(
+            model.phase,
+            model.logits + PW * logits,
+            amplitude * model.means + PM * scale * means,
+            amplitude * model.deviations + PD * scale * deviations,
+            model.noise + (live & live.T) * (noise + noise.conj().T) / 2,
         )
-    )
+
+    def real(self, x: Array) -> RealModel:
+        return real_model(*self.at(x))
+
+    def turn(self, x: Array) -> Array:
+        """The change of the columns' directions, to first order."""
+        moved = self.at(x)[0]
+        return moved - self.mixing * jnp.sum(self.mixing.conj() * moved, 0)
 
 
-def _unpack(x: Array, problem: Problem) -> tuple[Array, SourceModel]:
-    _, _, live, mixing, model = problem
-    turn, noise, logits, means, deviations = _origin(problem)[1](x)
-    if jnp.iscomplexobj(mixing):
-        turn, noise = lax.complex(*jnp.split(turn, 2)), noise * (1 + 1j)
-    a = mixing * model.phase
-    a += PA * live[:, None] * (turn - a * jnp.sum(a.conj() * turn, 0).real)
-    scale = jnp.sqrt(_power(model).mean(1))[:, None, None]
-    return a, SourceModel(
-        jnp.ones_like(model.phase),
-        model.logits + PW * logits,
-        model.means + PM * scale * means,
-        model.deviations + PD * scale * deviations,
-        model.noise + PL * (noise + noise.conj().T) / 2 * (live[:, None] & live),
-    )
-
-
-def _power(model):
-    return jnp.sum(jax.nn.softmax(model.logits) * (model.means**2 + model.deviations**2), -1) + 1e-6
-
-
-def _penalty(x, problem):
-    noise = real_matrix(_unpack(x, problem)[1].noise)
-    turn, _, *shape = _origin(problem)[1](x)
+def _prior(x: Array, problem: _Problem) -> Array:
+    """Minus the log-prior."""
+    count = problem.count()
+    # With more sources than sensors EP has a bias, which more samples do not shrink as they do the start's
+    # error. So the start weighs ever more, and only a likelihood that is much sharper overrules it.
     over = problem.mixing.shape[1] > problem.live.sum()
-    return (
-        over * (problem.used.sum() / TA) ** 2 * jnp.sum(turn**2) / 2
-        + x @ x / 2
-        + RHO * problem.used.sum() * sum(jnp.sum(s**2) for s in shape) / 2
-        + (SHRINK * jnp.sqrt(problem.used.sum().astype(x.dtype))) * jnp.sum(noise**2)
-    )
+    trust = over * (count / TA) ** 2
+    # Noise that stands less than about a standard error above zero is dropped, and with it its unknowns.
+    noise = SHRINK * jnp.sqrt(count) * jnp.trace(problem.real(x).covariance)
+    return noise + ((1 + jnp.where(over, RHO, RHO2) * count) * (x @ x) + trust * jnp.sum(real_rows(problem.turn(x)) ** 2)) / 2
 
 
-def _evaluate(x: Array, problem: Problem) -> Point:
-    def flat(x):
-        return ravel_pytree(real_model(*_unpack(x, problem)))[0]
-
-    model = real_model(*_unpack(x, problem))
-    chain = jax.jacfwd(flat)(x)
+def _sums(model: RealModel, z: Array, used: Array) -> tuple[RealModel, Array]:
+    """One pass over the samples: the sum of the scores, and of their outer products."""
+    flat, unravel = ravel_pytree(model)
 
     @jax.checkpoint
-    def add(totals, chunk):
+    def add(totals: tuple[Array, Array], chunk: tuple[Array, Array]) -> tuple[tuple[Array, Array], None]:
         z, used = chunk
-        value, scores = log_density(model, z)
-        rows, at = jnp.zeros((len(chain), len(used)), x.dtype), 0
-        for s in scores:
-            s = s.reshape(-1, len(used)) * used
-            rows, at = lax.dynamic_update_slice(rows, s, (at, 0)), at + len(s)
-        scores = rows
-        return jax.tree.map(jnp.add, totals, (jnp.sum(value * used), scores.sum(1), scores @ scores.T)), None
+        # Written in place: a concatenation would fuse the scores into one loop that does not vectorize.
+        rows, start = jnp.zeros((flat.size, len(used)), flat.dtype), 0
+        for score in scores(model, z):
+            score = score.reshape(-1, len(used)) * used
+            rows, start = lax.dynamic_update_slice(rows, score, (start, 0)), start + len(score)
+        return (totals[0] + rows.sum(1), totals[1] + rows @ rows.T), None
 
-    zeros = tuple(jnp.zeros((len(chain),) * n, x.dtype) for n in range(3))
-    value, gradient, outer = lax.scan(add, zeros, (chunks(real_rows(problem.z)), chunks(problem.used)))[0]
-    slopes = ravel_pytree(model)[1](gradient)
+    zeros = jnp.zeros_like(flat), jnp.zeros((flat.size, flat.size), flat.dtype)
+    total, outer = lax.scan(add, zeros, (chunks(real_rows(z)), chunks(used)))[0]
+    return unravel(total), outer
+
+
+def _gradient(x: Array, problem: _Problem) -> Array:
+    model, pull_back = jax.vjp(problem.real, x)
+    return pull_back(_sums(model, problem.z, problem.used)[0])[0] - jax.grad(_prior)(x, problem)
+
+
+def _evaluate(x: Array, problem: _Problem, prior=_prior) -> Point:
+    model = problem.real(x)
+    slopes, outer = _sums(model, problem.z, problem.used)
+    # The outer products match the Hessian only where the model's variances match the data's, which they never
+    # do for data without noise. The gradient in each variance measures the gap.
     values, vectors = jnp.linalg.eigh(slopes.covariance)
-    deficit = (vectors * jnp.maximum(-values, 0)) @ vectors.T
-    power = _power(problem.model).T.ravel()
+    gap = (vectors * jnp.abs(values)) @ vectors.T
 
-    def extra(x):
-        a, m = _unpack(x, problem)
-        r = real_model(a, m)
-        spread = r.covariance + (r.mixing * power) @ r.mixing.T
-        return (
-            jnp.sum(deficit * spread)
-            + jnp.sum(jnp.maximum(-slopes.variances, 0) * (r.means**2 + r.variances))
-            + _penalty(x, problem)
-            + jnp.sum(jnp.abs(slopes.log_weights) * m.logits.T.reshape(4, -1) ** 2) / 2
-        )
+    def rest(x: Array) -> Array:
+        moved = problem.real(x)
+        spread = moved.covariance + (moved.columns.T * model.power()) @ moved.columns
+        laws = jnp.abs(slopes.variances) * (moved.means**2 + moved.variances)
+        laws += jnp.abs(slopes.log_weights) * (moved.log_weights - model.log_weights) ** 2 / 2
+        return jnp.sum(gap * spread) + jnp.sum(laws) + prior(x, problem)
 
-    penalty, pull = jax.value_and_grad(_penalty)(x, problem)
-    curvature = chain.T @ outer @ chain + jax.hessian(extra)(x)
-    curvature += 30 * epsilon(x) * jnp.diag(jnp.diag(outer) @ chain**2 + jnp.diag(curvature))
-    return Point(x, value - penalty, gradient @ chain - pull, curvature)
+    chain = jax.jacfwd(lambda x: ravel_pytree(problem.real(x))[0])(x)
+    rounding = 30 * epsilon(x) * jnp.diag(jnp.diag(outer) @ chain**2)
+    curvature = chain.T @ outer @ chain + jax.hessian(rest)(x) + rounding
+    gradient = ravel_pytree(slopes)[0] @ chain - jax.grad(_prior)(x, problem)
+    return Point(x, gradient, jnp.linalg.cholesky(curvature))
 
 
-def _unit(a, model):
-    norm = jnp.sqrt(jnp.maximum(jnp.sum((a * a.conj()).real, 0), 1e-12))
-    s = norm[:, None, None]
-    return a / norm, model._replace(means=model.means * s, deviations=model.deviations * s)
+def _solve(operator: Operator, b: Array, parameters: tuple[_Problem, Array]) -> Array:
+    """The Jacobian of EP's gradient is not quite symmetric, and near minus the curvature of the last step."""
+    root = parameters[1], True
+    return cho_solve(root, gmres(lambda v: operator(cho_solve(root, v)), b, tol=epsilon(b) ** 0.6, restart=60, maxiter=3, solve_method="incremental")[0])
 
 
-def _fit(z, used, live, mixing):
-    problem = Problem(z, used, live, mixing, first_model(z, used, live, mixing))
+def _fit(z: Array, used: Array, live: Array, mixing: Array):
+    count = jnp.maximum(used.sum(), 1).astype(z.real.dtype)
+    problem = _Problem(z, used, live, mixing, first_model(z, count, live, mixing))
     fixed = lax.stop_gradient(problem)
-    x = _origin(problem)[0]
-    count = used.sum().astype(x.dtype)
-    point, left, passes = ascend(lambda x: _evaluate(x, fixed), x, RADIUS * jnp.sqrt(count), TOL, LIMIT)
-    x = implicit_root(lambda x, p: _evaluate(x, p).gradient, point.x, problem)
-    return *_unit(*_unpack(x, problem)), point, left, passes
+    point, left, passes = ascend(lambda x: _evaluate(x, fixed), problem.origin()[0], RADIUS * jnp.sqrt(count), TOL, LIMIT)
+    x = implicit_root(lambda x, p: _gradient(x, p[0]), point.x, (problem, point.root), _solve)
+    a, model = problem.at(x)
+    norm = jnp.sqrt(jnp.maximum(jnp.sum(real_rows(a) ** 2, 0), 1e-12))
+    model = model._replace(means=model.means * norm[:, None, None], deviations=model.deviations * norm[:, None, None])
+    return a / norm, model, point, left, passes
 
 
 def fit_likelihood(z: Array, used: Array, live: Array, mixing: Array) -> tuple[Array, SourceModel, Array]:
@@ -174,16 +165,11 @@ def fit_likelihood(z: Array, used: Array, live: Array, mixing: Array) -> tuple[A
 
 
 def column_scores(z: Array, used: Array, mixing: Array, model: SourceModel, n_blocks: int) -> Array:
-    problem = Problem(z, used, jnp.any(mixing != 0, 1), mixing, model)
-    x = _origin(problem)[0]
-    block = jnp.arange(len(used)) * n_blocks // len(used)
-    scores = lax.map(
-        lambda b: _evaluate(x, problem._replace(used=used & (block == b))).gradient, jnp.arange(n_blocks)
-    )
-    steps = jnp.linalg.solve(_evaluate(x, problem).curvature, (scores - scores.mean(0)).T).T
-    moves = jax.vmap(lambda x: _unpack(x, problem)[0] * model.phase.conj() - mixing)(steps)
-    return moves - mixing * jnp.sum(mixing.conj() * moves, 1, keepdims=True)
-
-
-RHO = 0.003
-TA = 150.0
+    """`(n_blocks, J, R)`: the first-order influence of each contiguous block of samples on the unit columns."""
+    problem = _Problem(z, used, jnp.any(mixing != 0, 1), mixing, model)
+    x = problem.origin()[0]
+    real, pull_back = jax.vjp(problem.real, x)
+    blocks = [split(v, n_blocks, -(-len(used) // n_blocks)) for v in (z, used)]
+    gradients = lax.map(lambda block: pull_back(_sums(real, *block)[0])[0], blocks)
+    gradients -= jnp.outer(blocks[1].sum(1) / problem.count(), gradients.sum(0))
+    return jax.vmap(problem.turn)(cho_solve((_evaluate(x, problem).root, True), gradients.T).T)

@@ -77,7 +77,7 @@ class ICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         method, refine, solver: as in `jaxica.identify`.
         whiten: "unit-variance" gives sources of unit variance, and "arbitrary-variance" unit columns of
             `mixing_`. `False` identifies without whitening; the sources still have unit variance.
-        random_state: for the random starts of `method="gamma"`. `None` is deterministic too.
+        random_state: for the random starts of `method="gamma"`. `None` is the same as 0.
         algorithm, fun, max_iter, tol: accepted so that a call of FastICA works as it is. They have no effect.
 
     Attributes:
@@ -174,9 +174,7 @@ class ICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             raise ValueError(
                 f"whiten must be 'unit-variance', 'arbitrary-variance' or False, not {self.whiten!r}."
             )
-        seed, key = self.random_state, None
-        if seed is not None:
-            key = check_random_state(seed).randint(2**32, size=2, dtype=np.uint32)
+        key = check_random_state(self.random_state or 0).randint(2**32, size=2, dtype=np.uint32)
         options: dict[str, Any] = {"method": self.method, "refine": self.refine, "solver": self.solver}
         options.update(whiten=bool(self.whiten), mask=mask, key=key)
         if self.n_components is not None:

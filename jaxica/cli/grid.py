@@ -6,10 +6,12 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from jaxica.cli.recording import TIME_NAME
+
 Row = tuple[int, list[str]]
 """A line's number and its cells."""
 
-MISSING = re.compile(r"(?i)|nan?|n/a|null|none|[-–—?.]+|#.*[!?a]|[+-]?inf(inity)?")
+MISSING = re.compile(r"(?i)|nan?|n/a|null|none|[-–—?.]+|#(n/a|name\?|[a-z/0]+!)|[+-]?inf(inity)?")
 NUMBER = re.compile(r"[+\-−]?(\d+([.,'’ \u00a0\u202f]\d+)*\.?|[.,]\d+)([eE][+\-−]?\d+)?")
 _SAMPLED = 1000  # rows that decide the layout; every row is then held to it
 
@@ -57,19 +59,26 @@ def _holds_numbers(cells: Sequence[str]) -> bool:
     return sum(kinds) > len(kinds) / 2
 
 
+def _is_comment(cells: list[str]) -> bool:
+    return cells[0].startswith("#") and not MISSING.fullmatch(cells[0])
+
+
 def _is_data(cells: list[str], numeric: list[int]) -> bool:
     """True for a damaged row too, so that it is reported and not taken for a title."""
+    if TIME_NAME.fullmatch(cells[0]) or _is_comment(cells):
+        return False
     filled = [cell for cell in cells if not MISSING.fullmatch(cell)]
-    own = [cells[j] for j in numeric if j < len(cells)]
-    numbers = sum(bool(NUMBER.fullmatch(cell)) for cell in own)
-    fits = numbers > len(numeric) / 2 and all(NUMBER.fullmatch(c) or MISSING.fullmatch(c) for c in own)
-    return not cells[0].startswith("#") and (fits or all(map(NUMBER.fullmatch, filled)))
+    numbers = sum(bool(NUMBER.fullmatch(cells[j])) for j in numeric if j < len(cells))
+    whole = len(cells) > numeric[-1] and numbers >= len(numeric) / 2
+    return whole or (numbers > 0 and all(map(NUMBER.fullmatch, filled)))
 
 
 def _numbered(cells: list[str], following: list[str]) -> bool:
     """Whether a row only numbers the columns, as pandas does when they have no names."""
-    cells = cells[1:] if cells[0] == "" else cells
-    counts = any(cells == [str(j + first) for j in range(len(cells))] for first in (0, 1))
+    index = [""] * (cells[0] == "")
+    counts = any(
+        cells == index + [str(j + first) for j in range(len(following) - len(index))] for first in (0, 1)
+    )
     return counts and not all(cell.lstrip("-").isdecimal() for cell in following)
 
 
@@ -88,16 +97,16 @@ def parse(text: str, skip: int) -> Grid:
     lines = [""] * skip + text.split("\n")[skip:]
     delimiter = _delimiter(lines)
     rows = _split(lines, delimiter)
-    typical = [cells for _, cells in sample(rows) if not cells[0].startswith("#")]
+    typical = [cells for _, cells in sample(rows) if not _is_comment(cells)]
     width = Counter(map(len, reversed(typical))).most_common(1)[0][0] if typical else 0
     typical = [cells for cells in typical if len(cells) == width]
     numeric = [j for j, cells in enumerate(zip(*typical, strict=True)) if _holds_numbers(cells)]
-    start = next((k for k, (_, cells) in enumerate(rows) if _is_data(cells, numeric)), None)
-    if start is None or len(numeric) < 2:
+    starts = (k for k, (_, cells) in enumerate(rows) if _is_data(cells, numeric))
+    if len(numeric) < 2 or (start := next(starts, None)) is None:
         raise ValueError("Found no table with two or more columns of numbers.")
     start += _numbered(rows[start][1], rows[-1][1])
     header = _header(rows[:start], width, delimiter)
-    body = [row for row in rows[start:] if not row[1][0].startswith("#") or MISSING.fullmatch(row[1][0])]
+    body = [row for row in rows[start:] if not _is_comment(row[1])]
 
     line, named = rows[start - 1][0], sum(map(bool, rows[start - 1][1])) if start else 0
     if delimiter == "," and 1 < named < width - 1 and not header and "." not in "".join(body[0][1]):

@@ -10,7 +10,7 @@ import numpy as np
 Writer = Callable[[BinaryIO], object]
 
 # "T" alone is often a temperature, and "T3" an electrode.
-_TIME_NAME = re.compile(
+TIME_NAME = re.compile(
     r"(t|(?i:time(?:[ _]?stamps?)?|date(?:time)?|sec(?:onds)?|index|idx|id|counter|unnamed: 0"
     r"|(?:sample|frame|row)(?:[ _]?(?:index|number|no|id))?))(?:\s*[(\[/].*|[ _](?:s|ms|us|ns|sec))?"
 )
@@ -31,7 +31,7 @@ class Recording(NamedTuple):
 
 def counts_time(name: str, values: np.ndarray) -> bool:
     """Whether a column is a time or an index: by its name, or because it runs one way, or counts."""
-    if _TIME_NAME.fullmatch(name):
+    if TIME_NAME.fullmatch(name):
         return True
     values = values[np.isfinite(values)]
     if np.iscomplexobj(values) or len(values) < 8 or not (steps := np.diff(values.astype(float))).any():

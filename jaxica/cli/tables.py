@@ -83,15 +83,16 @@ def read(path: Path, options: Namespace) -> Recording:
     notes = column_notes(names, used, reasons)
     if len(used) < 2:
         raise ValueError(f"At least two sensors are needed ({'; '.join(notes)}). Choose with --columns.")
-    y = np.stack([values[j] for j in used])
-    for i, k in np.argwhere(np.isnan(y.T)):
-        cell = cells.iat[i, used[k]]
-        place = f"Line {lines[used[k]]}, value {i + 1}" if sideways else f"Line {lines[i]}, {names[used[k]]}"
-        if not MISSING.fullmatch(cell):
-            raise ValueError(f"{place}: {cell!r} is not a number with {decimal!r} as its decimal mark.")
-        if not options.skip_missing:
-            raise ValueError(f"{place}: a value is missing. Pass --skip-missing to leave such samples out.")
     kept = [j for j, why in reasons.items() if j not in used and why in ("text", "time or index")]
+    checked = used + [j for j in kept if j in values]  # a word among the times marks a row that is no sample
+    for i, k in np.argwhere(np.isnan(np.column_stack([values[j] for j in checked]))):
+        j, cell = checked[k], cells.iat[i, checked[k]]
+        place = f"Line {lines[j]}, value {i + 1}" if sideways else f"Line {lines[i]}, {names[j]}"
+        title = f" If the line is a title, pass --skip-lines {lines[0]}." if i == 0 and header is None else ""
+        if not MISSING.fullmatch(cell):
+            raise ValueError(f"{place}: {cell!r} is not a number like -1234{decimal}5.{title}")
+        if j in used and not options.skip_missing:
+            raise ValueError(f"{place}: a value is missing. --skip-missing leaves such samples out.{title}")
     notes += [
         note for j in kept if j in values and not sideways for note in _gaps(names[j], values[j], lines)
     ]
@@ -110,4 +111,4 @@ def read(path: Path, options: Namespace) -> Recording:
         )
         return {f"sources{path.suffix}": write}
 
-    return Recording(y, [names[j] for j in used], notes, writers)
+    return Recording(np.stack([values[j] for j in used]), [names[j] for j in used], notes, writers)

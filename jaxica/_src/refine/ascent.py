@@ -9,14 +9,14 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 MEMORY = 16  # recent steps that correct the curvature
-LEARN = 0.05
-DEBUG = False
+LOCAL = 0.05  # share of the largest step up to which a step says something about the Jacobian
 
 
 class Point(NamedTuple):
     x: Array
     gradient: Array
     root: Array  # Cholesky factor of a stand-in for minus the Hessian, which also measures the steps
+    note: Array  # a scalar of the caller's, carried along
 
 
 class _State(NamedTuple):
@@ -41,10 +41,10 @@ def _propose(point: Point, secants: Array) -> tuple[Array, Array]:
 
 def ascend(
     evaluate: Callable[[Array], Point], x: Array, radius: Array, tolerance: float, limit: int
-) -> tuple[Point, Array]:
-    """The last point and its decrement `|root^-1 gradient|^2`, infinite if no evaluation was finite.
+) -> Point:
+    """Stop when the decrement `|root^-1 gradient|^2` is within `tolerance`, or after `limit` evaluations.
 
-    Stops when the decrement is within `tolerance`, or after `limit` evaluations.
+    If no evaluation was finite, the result is `x` with a zero note.
     """
 
     def advance(state: _State) -> _State:
@@ -55,18 +55,16 @@ def ascend(
         # The trapezoid rule stands in for the objective. Steps under unit length are too short to mislead.
         accept = finite & (((point.gradient + trial.gradient) @ step > 0) | (length < 1))
         newest = jnp.stack([step, point.gradient - trial.gradient])[:, None] / length
-        local = finite & (length > 0) & (length < LEARN * radius)
+        local = finite & (length > 0) & (length < LOCAL * radius)
         secants = jnp.where(local, jnp.concatenate([newest, secants[:, :-1]], 1), secants)
-        secants = jnp.where(accept, secants, 0)
+        secants = jnp.where(accept, secants, 0)  # they misled
         point = jax.tree.map(lambda new, old: jnp.where(accept, new, old), trial, point)
         reach = jnp.where(accept, jnp.minimum(2 * reach, radius), length / 3)
         step, decrement = _propose(point, secants)
         step *= jnp.minimum(1, reach / jnp.linalg.norm(step @ point.root))
-        if DEBUG: jax.debug.print("{} {} len {:.3f} left {:.3e}", passes, accept, length, decrement)
         return _State(passes + 1, point, decrement, step, reach, secants)
 
-    unknown = Point(x, jnp.full_like(x, jnp.nan), jnp.eye(x.size, dtype=x.dtype))
+    unknown = Point(x, jnp.full_like(x, jnp.nan), jnp.eye(x.size, dtype=x.dtype), x.sum() * 0)
     infinite, secants = jnp.full((), jnp.inf, x.dtype), jnp.zeros((2, MEMORY, x.size), x.dtype)
     state = _State(jnp.zeros((), int), unknown, infinite, jnp.zeros_like(x), radius, secants)
-    state = lax.while_loop(lambda s: (s.passes < limit) & (s.decrement > tolerance), advance, state)
-    return state.point, jnp.where(jnp.isnan(state.decrement), jnp.inf, state.decrement), state.passes
+    return lax.while_loop(lambda s: (s.passes < limit) & (s.decrement > tolerance), advance, state).point

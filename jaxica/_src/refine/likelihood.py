@@ -1,11 +1,12 @@
 """Maximum likelihood for the mixing matrix, the law of each source and the noise, all at once.
 
-The unknown `x` is the offset from a first guess. A weak Gaussian prior on it settles what the likelihood leaves
-open: spare components, the amplitude, the phase of a circular source, and whether a source's Gaussian part is noise.
+The unknown `x` is the offset from a first guess. A weak Gaussian prior on it settles what the likelihood
+leaves open: spare components, the phase of a circular source, and whether a source's Gaussian part is noise.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -29,15 +30,9 @@ from jaxica._src.refine.posterior import (
 from jaxica._src.refine.source_laws import first_model
 from jaxica._src.solvers.implicit import Operator, implicit_root
 
-PW, PM, PD = 0.5, 0.2, 0.2
-SHRINK = 1.0
-LIMIT = 45
-TOL = 0.3
-RADIUS = 1.0
-RHO = 0.005
-RHO2 = 0.002
-TA = 150.0
-AMP = 1.0
+# The decrement is in squared standard errors. Only derivatives need more than the first of these tolerances.
+SINGLE = 0.3, 45  # tolerance and most passes over the samples in float32
+DOUBLE = 1e-13, 150
 
 
 class _Problem(NamedTuple):
@@ -50,6 +45,9 @@ class _Problem(NamedTuple):
     def count(self) -> Array:
         return jnp.maximum(self.used.sum(), 1).astype(self.z.real.dtype)
 
+    def overcomplete(self) -> Array:
+        return self.mixing.shape[1] > self.live.sum()
+
     def origin(self) -> tuple[Array, Callable]:
         parts = real_rows(self.mixing), self.model.noise.real, *self.model[1:4]
         return ravel_pytree(jax.tree.map(jnp.zeros_like, parts))
@@ -60,16 +58,16 @@ class _Problem(NamedTuple):
         move, noise, logits, means, deviations = self.origin()[1](x)
         noise *= 1 + 1j if jnp.iscomplexobj(self.z) else 1
         power = real_model(self.mixing, model).power().reshape(-1, len(logits))
-        scale = jnp.sqrt(power.mean(0))[:, None, None]
+        scale = jnp.sqrt(power.mean(0))[:, None, None] / 5
         # A move along a column goes to its source's amplitude instead, which keeps the redundancy linear.
         move = live * from_real_rows(move, self.z)
         along = jnp.sum(self.mixing.conj() * move, 0).real
-        amplitude = 1 + AMP * along[:, None, None]
+        amplitude = 1 + along[:, None, None]
         return self.mixing * (1 - along) + move, SourceModel(
             model.phase,
-            model.logits + PW * logits,
-            amplitude * model.means + PM * scale * means,
-            amplitude * model.deviations + PD * scale * deviations,
+            model.logits + logits / 2,
+            amplitude * model.means + scale * means,
+            amplitude * model.deviations + scale * deviations,
             model.noise + (live & live.T) * (noise + noise.conj().T) / 2,
         )
 
@@ -87,11 +85,10 @@ def _prior(x: Array, problem: _Problem) -> Array:
     count = problem.count()
     # With more sources than sensors EP has a bias, which more samples do not shrink as they do the start's
     # error. So the start weighs ever more, and only a likelihood that is much sharper overrules it.
-    over = problem.mixing.shape[1] > problem.live.sum()
-    trust = over * (count / TA) ** 2
+    trust = problem.overcomplete() * (count / 160) ** 2 * jnp.sum(real_rows(problem.turn(x)) ** 2)
     # Noise that stands less than about a standard error above zero is dropped, and with it its unknowns.
-    noise = SHRINK * jnp.sqrt(count) * jnp.trace(problem.real(x).covariance)
-    return noise + ((1 + jnp.where(over, RHO, RHO2) * count) * (x @ x) + trust * jnp.sum(real_rows(problem.turn(x)) ** 2)) / 2
+    noise = jnp.sqrt(count) * jnp.trace(problem.real(x).covariance)
+    return noise + (trust + (1 + count / jnp.where(problem.overcomplete(), 200, 500)) * (x @ x)) / 2
 
 
 def _sums(model: RealModel, z: Array, used: Array) -> tuple[RealModel, Array]:
@@ -118,7 +115,8 @@ def _gradient(x: Array, problem: _Problem) -> Array:
     return pull_back(_sums(model, problem.z, problem.used)[0])[0] - jax.grad(_prior)(x, problem)
 
 
-def _evaluate(x: Array, problem: _Problem, prior=_prior) -> Point:
+def _evaluate(x: Array, problem: _Problem) -> Point:
+    """The note is the mean Fisher information for a shift along a column: 1 for Gaussian data, else more."""
     model = problem.real(x)
     slopes, outer = _sums(model, problem.z, problem.used)
     # The outer products match the Hessian only where the model's variances match the data's, which they never
@@ -131,41 +129,58 @@ def _evaluate(x: Array, problem: _Problem, prior=_prior) -> Point:
         spread = moved.covariance + (moved.columns.T * model.power()) @ moved.columns
         laws = jnp.abs(slopes.variances) * (moved.means**2 + moved.variances)
         laws += jnp.abs(slopes.log_weights) * (moved.log_weights - model.log_weights) ** 2 / 2
-        return jnp.sum(gap * spread) + jnp.sum(laws) + prior(x, problem)
+        return jnp.sum(gap * spread) + jnp.sum(laws) + _prior(x, problem)
 
     chain = jax.jacfwd(lambda x: ravel_pytree(problem.real(x))[0])(x)
     rounding = 30 * epsilon(x) * jnp.diag(jnp.diag(outer) @ chain**2)
     curvature = chain.T @ outer @ chain + jax.hessian(rest)(x) + rounding
-    gradient = ravel_pytree(slopes)[0] @ chain - jax.grad(_prior)(x, problem)
-    return Point(x, gradient, jnp.linalg.cholesky(curvature))
+    flat, unravel = ravel_pytree(slopes)
+    means = unravel(jnp.arange(flat.size, dtype=x.dtype)).means.astype(int)
+    parts = model.columns.shape[1] // len(problem.z)
+    information = outer[means[:, None], means].sum() / (parts * jnp.sum(model.columns**2) * problem.count())
+    return Point(x, flat @ chain - jax.grad(_prior)(x, problem), jnp.linalg.cholesky(curvature), information)
 
 
 def _solve(operator: Operator, b: Array, parameters: tuple[_Problem, Array]) -> Array:
     """The Jacobian of EP's gradient is not quite symmetric, and near minus the curvature of the last step."""
-    root = parameters[1], True
-    return cho_solve(root, gmres(lambda v: operator(cho_solve(root, v)), b, tol=epsilon(b) ** 0.6, restart=60, maxiter=3, solve_method="incremental")[0])
+    precondition = partial(cho_solve, (parameters[1], True))
+    options: dict[str, Any] = {"restart": 60, "maxiter": 3, "solve_method": "incremental"}
+    return precondition(gmres(lambda v: operator(precondition(v)), b, tol=epsilon(b) ** 0.55, **options)[0])
 
 
-def _fit(z: Array, used: Array, live: Array, mixing: Array):
-    count = jnp.maximum(used.sum(), 1).astype(z.real.dtype)
-    problem = _Problem(z, used, live, mixing, first_model(z, count, live, mixing))
-    fixed = lax.stop_gradient(problem)
-    point, left, passes = ascend(lambda x: _evaluate(x, fixed), problem.origin()[0], RADIUS * jnp.sqrt(count), TOL, LIMIT)
-    x = implicit_root(lambda x, p: _gradient(x, p[0]), point.x, (problem, point.root), _solve)
-    a, model = problem.at(x)
-    norm = jnp.sqrt(jnp.maximum(jnp.sum(real_rows(a) ** 2, 0), 1e-12))
-    model = model._replace(means=model.means * norm[:, None, None], deviations=model.deviations * norm[:, None, None])
-    return a / norm, model, point, left, passes
+def _credible(point: Point, problem: _Problem) -> Array:
+    """Whether the fit beats its start. EP's own likelihood cannot tell: it is highest where EP fails."""
+    model = problem.real(point.x)
+    covariance = (model.columns.T * model.power()) @ model.columns + model.covariance
+    live = jnp.tile(problem.live, len(covariance) // len(problem.z))
+    mismatch = covariance * len(live) / len(problem.z) - jnp.diag(live)
+    explains = jnp.sum(mismatch**2) < 0.3**2 * live.sum()
+    # Nearly Gaussian samples hold little that their cumulant does not, and EP's bias would outweigh it.
+    return explains & (point.note > jnp.where(problem.overcomplete(), 1.4, 1.05))
 
 
 def fit_likelihood(z: Array, used: Array, live: Array, mixing: Array) -> tuple[Array, SourceModel, Array]:
-    a, model, point, left, _ = _fit(z, used, live, mixing)
-    improved = jnp.isfinite(left)
-    return jnp.where(improved, a, mixing), model, improved
+    """Refine the unit columns `mixing` `(J, R)` on whitened samples `z` `(J, T)`.
+
+    `z` is zero outside the `used` samples and the `live` rows. Returns unit columns in the same order, their
+    model, and whether they improved. If not, they are `mixing` itself.
+    """
+    count = jnp.maximum(used.sum(), 1).astype(z.real.dtype)
+    problem = _Problem(z, used, live, mixing, first_model(z, count, live, mixing))
+    fixed = lax.stop_gradient(problem)
+    stop = SINGLE if epsilon(z) > 1e-10 else DOUBLE
+    point = ascend(partial(_evaluate, problem=fixed), fixed.origin()[0], jnp.sqrt(count), *stop)
+    improved = _credible(point, fixed)
+    x = implicit_root(lambda x, p: _gradient(x, p[0]), point.x, (problem, point.root), _solve)
+    columns, model = problem.at(jnp.where(improved, x, 0))
+    norm = jnp.sqrt(jnp.maximum(jnp.sum(real_rows(columns) ** 2, 0), 1e-12))
+    gain = norm[:, None, None]
+    model = model._replace(means=gain * model.means, deviations=gain * model.deviations)
+    return jnp.where(improved, columns / norm, mixing), model, improved
 
 
 def column_scores(z: Array, used: Array, mixing: Array, model: SourceModel, n_blocks: int) -> Array:
-    """`(n_blocks, J, R)`: the first-order influence of each contiguous block of samples on the unit columns."""
+    """`(n_blocks, J, R)`: the first-order influence of each contiguous block on the unit columns."""
     problem = _Problem(z, used, jnp.any(mixing != 0, 1), mixing, model)
     x = problem.origin()[0]
     real, pull_back = jax.vjp(problem.real, x)

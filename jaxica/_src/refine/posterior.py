@@ -1,8 +1,8 @@
 """The sources given the samples, by expectation propagation (EP).
 
 Each real source is a mixture of a few Gaussians. A complex source is two of them, turned by a phase, so a
-complex mixture is a real one of twice the size. The exact posterior has exponentially many terms. EP stands one
-Gaussian, its *site*, in for each source at each sample, and tunes it against the source's true law. A fixed
+complex mixture is a real one of twice the size. The exact posterior has exponentially many terms. EP puts one
+Gaussian, its *site*, in place of each source at each sample, and tunes it against the source's law. A fixed
 number of sweeps from a fixed start keeps every result a smooth function of the sample and of the model.
 
 Samples lie on the last axis, and all the algebra of one sample is elementwise along it.
@@ -19,10 +19,7 @@ CHUNK = 256  # samples in flight
 NOISE_FLOOR = 1e-3  # of the whitened variance: bounds the likelihood, and the conditioning in float32
 SWEEPS = 6
 STEP = 0.55  # share of the way to its target that a sweep moves each source's mean and variance
-W0 = 1.5
-CORR = 0.2
-POW = 2.0
-WIDEST = 12.0
+_TINY = 1e-6  # keeps a zero column finite
 
 
 class SourceModel(NamedTuple):
@@ -116,7 +113,6 @@ class _Tilted(NamedTuple):
 
 def _tilt(model: RealModel, mean: Array, variance: Array, alpha: Array, beta: Array) -> _Tilted:
     """`alpha = a^T C^-1 a` and `beta = a^T C^-1 (z - A mean)` for each column `a`."""
-    alpha += 1e-6  # a zero column
     centre, width = mean + beta / alpha, jnp.maximum(1 / alpha - variance, 0)
     root = lax.rsqrt(width + model.variances[..., None] + NOISE_FLOOR / 100)
     distance = (centre - model.means[..., None]) * root
@@ -130,12 +126,12 @@ def _sites(model: RealModel, z: Array) -> tuple[Array, ...]:
     """The mean and variance of each site, and the posterior mean, each `(N, samples)`."""
     power = model.power()[:, None] + NOISE_FLOOR
     # Wide sites let every peaked source claim to be silent at once, and the fit then chases that error.
-    widest = power * (W0 + WIDEST * model.flatness()[:, None] ** 2)
+    widest = power * (1.5 + 12 * model.flatness()[:, None] ** 2)
 
     def sweep(state: tuple[Array, ...], _: None) -> tuple[tuple[Array, ...], None]:
         mean, variance = state[:2]
         rows = _solve(model, z, mean, variance, model.columns.T)
-        alpha = reduce(jnp.add, (row[:-1] ** 2 for row in rows))
+        alpha = reduce(jnp.add, (row[:-1] ** 2 for row in rows)) + _TINY
         beta = reduce(jnp.add, (row[:-1] * row[-1] for row in rows))
         centre, width, _shares, d_means, d_variances = _tilt(model, mean, variance, alpha, beta)
         # A marginal has mean `centre - width * slope` and variance `width * (1 - width * curvature)`.
@@ -155,26 +151,29 @@ def scores(model: RealModel, z: Array) -> RealModel:
     """The gradient of each real sample's log-density, with the samples on a new last axis.
 
     For the columns and the noise it is the gradient of the Gaussian density that the sites imply, corrected
-    for the shift of each source's mean when its true law replaces its site. The same correction of the
-    variances would count an ambiguity once for every source that it involves.
+    to first order for how each source's mean and variance change when its true law replaces its site.
     """
     mean, variance, _ = _sites(model, z)
     rows = _solve(model, z, mean, variance, jnp.eye(len(z), dtype=z.dtype))
     precision = reduce(jnp.add, (row[:-1, None] * row[:-1] for row in rows))
     u = reduce(jnp.add, (row[:-1] * row[-1] for row in rows))  # C^-1 (z - A mean)
     b = jnp.tensordot(model.columns, precision, 1)  # C^-1 a
-    alpha, beta = _total((model.columns[..., None] * b).swapaxes(0, 1)), model.columns @ u
+    alpha, beta = _total((model.columns[..., None] * b).swapaxes(0, 1)) + _TINY, model.columns @ u
     tilted = _tilt(model, mean, variance, alpha, beta)
-    shift = (beta - _total(tilted.d_means)) / (alpha + 1e-6)
+    slope = _total(tilted.d_means)
+    shift = (beta - slope) / alpha
     du = -_total(shift[:, None] * b)
     sources, d_sources = mean + variance * beta, shift + variance * (model.columns @ du)
-    slope = _total(tilted.d_means)
-    excess = (alpha - slope**2 + 2 * _total(tilted.d_variances)) / (alpha + 1e-6) ** 2 + shift**2
-    excess = (excess * (model.flatness()**4 / (model.flatness()**4 + CORR**4))[:, None] * (alpha * variance + 1e-9) ** POW)[:, None] * b
-    spread = _total(excess[:, :, None] * b[:, None])
+    widening = (alpha - slope**2 + 2 * _total(tilted.d_variances)) / alpha**2 + shift**2
+    # An ambiguity widens every source that it involves, but must count once. So a source counts in full only
+    # where the sample resolves it, and a peaked one, whose ambiguities are the widest, for less.
+    widening *= (alpha * variance) ** 2 * jnp.tanh(3 * model.flatness())[:, None]
+    wider = widening[:, None] * b
+    relief = _total(wider[:, :, None] * b[:, None]) - precision
+    d_columns = jnp.tensordot(model.columns, relief, 1) * variance[:, None] - wider
     return RealModel(
-        (u + du) * sources[:, None] + u * d_sources[:, None] + (jnp.tensordot(model.columns, spread, 1) - b) * variance[:, None] - excess,
-        (u[:, None] * (u + du) + du[:, None] * u - precision + spread) / 2,
+        d_columns + (u + du) * sources[:, None] + u * d_sources[:, None],
+        (u[:, None] * (u + du) + du[:, None] * u + relief) / 2,
         tilted.shares - jnp.exp(model.log_weights)[..., None],
         tilted.d_means,
         tilted.d_variances,

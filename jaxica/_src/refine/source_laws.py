@@ -15,7 +15,7 @@ _SHAPES = {
     3.0: ([0.17, 0.39, 0.36, 0.08], [0.0, 0.0, 0.0, 0.0], [0.25, 0.62, 1.18, 2.0]),
     12.0: ([0.7, 0.1, 0.15, 0.05], [0.0, 0.0, 0.0, 0.0], [0.15, 0.7, 1.9, 2.8]),
 }
-N0 = 0.05  # share of the variance first put down to noise
+_NOISE = 0.05  # share of the variance first put down to noise
 
 
 def _deconvolve(leak: Array, seen: Array) -> Array:
@@ -43,12 +43,14 @@ def first_model(z: Array, count: Array, live: Array, mixing: Array) -> SourceMod
     kurtosis = _deconvolve(gram**4, mean(y**4) - 3 * mean(y**2) ** 2)
     # No law has an excess kurtosis under -2, and few have one over 30.
     least = jnp.sqrt(jnp.maximum(jnp.maximum(-kurtosis / 2, kurtosis / 30), 1e-4))
-    power = jnp.maximum((1 - N0) * _deconvolve(gram**2, mean(y**2)), least)
+    power = jnp.maximum((1 - _NOISE) * _deconvolve(gram**2, mean(y**2)), least)
     power, kurtosis = (x.reshape(-1, len(phase)).T for x in (power, kurtosis))
 
     knots, shapes = jnp.array(list(_SHAPES), y.dtype), jnp.array(list(_SHAPES.values()), y.dtype)
-    blend = jax.vmap(lambda one: jnp.interp(kurtosis / power**2, knots, one))(jnp.eye(len(knots), dtype=y.dtype))
+    blend = jax.vmap(lambda one: jnp.interp(kurtosis / power**2, knots, one))(
+        jnp.eye(len(knots), dtype=y.dtype)
+    )
     weights, means, deviations = jnp.einsum("srp,sfk->frpk", blend, shapes)
     scale = jnp.sqrt(power)[..., None]
-    noise = jnp.diag(live.astype(z.dtype)) * (N0 * len(z) / len(a)) ** 0.5
+    noise = jnp.diag(live.astype(z.dtype)) * (_NOISE * len(z) / len(a)) ** 0.5
     return SourceModel(phase, jnp.log(weights), scale * means, scale * deviations, noise)

@@ -31,7 +31,7 @@ def assemble(
     if init is not None:
         init = lax.stop_gradient(jnp.where(jnp.isfinite(init).all(), init, 0).astype(dtype))
         init = unit_columns(init / nonzero(jnp.abs(init).max(0)).astype(dtype))
-    columns, status, _ = estimate(plan, statistics, init, noise, member_key(key))
+    columns, status = estimate(plan, statistics, init, noise, member_key(key))
     usable = (status != Status.NOT_FINITE.value) & (status != Status.TOO_LITTLE_RANK.value)
     usable &= jnp.isfinite(columns).all()
     columns = jnp.where(usable, columns, 0)

@@ -8,29 +8,91 @@ from jax import Array, lax
 
 from jaxica._src.algebra.limits import max_sources
 from jaxica._src.algebra.methods import algebraic_columns
-from jaxica._src.diagnostics.determinacy import freedom, pairs_determined, sensitivity
+from jaxica._src.diagnostics.determinacy import columns_determined, freedom, pairs_determined
 from jaxica._src.linalg import norm, unit_columns
 from jaxica._src.options import Plan
 from jaxica._src.refine import model
-from jaxica._src.refine.cumulant_fit import Effort, fit_cumulant, goal
+from jaxica._src.refine.cumulant_fit import Effort, Goal, fit_cumulant, goal
 from jaxica._src.solvers.levenberg import rounding_level
 from jaxica._src.statistics.whitening import Statistics
 from jaxica._src.status import Status
-
-_LOOSEST = 0.2  # the predicted error, in radians, above which a column counts as not determined
 
 
 class Estimate(NamedTuple):
     columns: Array
     """Unit columns in the whitened coordinates."""
     status: Array
-    debug: Array
+
+
+class _Found(NamedTuple):
+    columns: Array
+    converged: Array
+    margin: Array | float = jnp.inf
+    """How much more the best fit with other columns costs."""
 
 
 def _effort(plan: Plan, sampled: bool) -> Effort:
-    if plan.method == "gamma":  # sampling noise can hide a stuck fit, so only other starts expose one
-        return Effort(4, 16, hot=True) if sampled else Effort(1, 100, hot=True)
-    return Effort(1, 1, hot=False)
+    # Sampling noise can hide a stuck fit, so with samples only further starts expose one.
+    if plan.method == "gamma":
+        return Effort(4, 12, 12, hot=True) if sampled else Effort(1, 100, 100, hot=True)
+    return Effort(12 if sampled else 1, 12, 2) if plan.matrix_free else Effort()
+
+
+def _find(
+    plan: Plan,
+    cumulant: Array,
+    target: model.Target,
+    init: Array | None,
+    effort: Effort | None,
+    level: Array,
+    key: Array,
+) -> _Found:
+    """The algebra, then the fit. With no `effort`, the fit descends from `init` alone."""
+    if not plan.fits:
+        return _Found(*algebraic_columns(cumulant, plan, key, level**0.5))
+    starts, skip = [] if init is None else [unit_columns(init)], jnp.array(False)
+    if effort is not None:
+        columns = algebraic_columns(lax.stop_gradient(cumulant), plan, key, level**0.5)[0]
+        if missing := plan.n_sources - columns.shape[1]:  # Remark 2: more sources than eigenmatrices
+            extra = jax.random.normal(key, (len(columns), missing), columns.dtype)
+            columns = jnp.concatenate([columns, unit_columns(extra)], axis=1)
+        if init is not None:
+            skip = norm(init, 0).min() == 0
+        starts.append(columns)
+    best, rival, *_ = fit_cumulant(target, jnp.stack(starts), skip, effort or Effort(), level, key)
+    return _Found(best.point.columns, best.converged, rival - best.cost)
+
+
+def _status(
+    plan: Plan, statistics: Statistics, white: Goal, found: _Found, level: Array, strict: bool
+) -> Array:
+    """With `strict`, a fit counts as converged only at the `level` of misfit that the noise explains."""
+    terms = model.with_kurtoses(found.columns, white.target)
+    misfit, slack = model.misfit(terms, white.target), freedom(statistics, plan.n_sources)
+    sampled = statistics.spread is not None
+    if plan.method == "jade":
+        determined = pairs_determined(terms.kurtoses * white.size, statistics.count, plan.complex)
+        determined |= plan.n_sensors == 1
+    else:
+        # Theory misses heavy tails and correlated samples, and the misfit has few degrees of freedom and
+        # counts a real recording's departure from the model as noise: their geometric mean beats both.
+        variance = jnp.maximum(misfit, level / 8) / slack
+        variance = jnp.sqrt(variance) * jnp.sqrt(white.variance) if sampled else variance
+        determined = columns_determined(terms, white.target, statistics, variance) & ~(
+            found.margin < 4 * variance
+        )
+    converged = found.converged & (misfit <= (1 if plan.fits else 100) * level if strict else True)
+
+    limits = [max_sources(j, complex=plan.complex, method=plan.method) for j in range(1, plan.n_axes + 1)]
+    status = jnp.where(determined, Status.OK.value, Status.NOT_DETERMINED.value)
+    for fault, code in (  # the last that applies is reported
+        (~converged & (determined | strict), Status.NOT_CONVERGED),
+        (jnp.asarray([0, *limits])[statistics.live.sum()] < plan.n_sources, Status.TOO_LITTLE_RANK),
+        (statistics.count <= plan.n_axes, Status.NOT_DETERMINED),
+        (~statistics.finite, Status.NOT_FINITE),
+    ):
+        status = jnp.where(fault, code.value, status)
+    return status.astype(jnp.int32)
 
 
 def estimate(
@@ -41,70 +103,27 @@ def estimate(
     key: Array,
     stay: bool = False,
 ) -> Estimate:
-    """`init` is in the sensors' coordinates, and zero for a cold start. With `stay`, a fit has no other start."""
-    n_axes, n_sources, sampled = plan.n_axes, plan.n_sources, statistics.spread is not None
-    rank = statistics.live.sum()
-    slack = freedom(rank, n_axes, n_sources, plan.complex).astype(statistics.scale.dtype)
+    """`init` is in the sensors' coordinates, and zero for a cold start. With `stay`, a fit has no other."""
+    sampled = statistics.spread is not None
     raw = sampled and not plan.whiten
-
-    weighted = plan.fits and not raw and model.is_dense(statistics.from_white[:1].T * jnp.ones(n_sources))
-    white = goal(statistics.cumulant, statistics.spread, statistics.count, n_sources, plan.complex, weighted)
-    cumulant = statistics.sensor_cumulant() if raw else statistics.cumulant
-    target = (
-        goal(cumulant, None, statistics.count, n_sources, plan.complex, False).target if raw else white.target
+    weighted = plan.fits and not raw and model.is_dense(plan.n_axes, plan.n_sources, plan.complex)
+    white = goal(
+        statistics.cumulant, statistics.spread, statistics.count, plan.n_sources, plan.complex, weighted
     )
-    level = (
-        4 * slack * white.variance
-        if sampled
-        else jnp.zeros_like(slack)
-        if noise is None
-        else (2 * noise) ** 2
-    )
-    level = lax.stop_gradient(jnp.maximum(level, rounding_level(cumulant)))
-
-    columns, converged = algebraic_columns(
-        lax.stop_gradient(cumulant) if plan.fits else cumulant, plan, key, level**0.5
-    )
-    margin = jnp.inf
-    if plan.fits:
-        extra = jax.random.normal(key, (n_axes, n_sources - columns.shape[1]), columns.dtype)
-        starts, skip = [jnp.concatenate([columns, unit_columns(extra)], axis=1)], jnp.array(False)
-        if init is not None:
-            starts.insert(0, unit_columns(init if raw else statistics.to_white @ init))
-            skip = norm(starts[0], 0).min() == 0
-        effort = Effort(1, 1, hot=False) if stay else _effort(plan, sampled)
-        search = fit_cumulant(target, jnp.stack(starts[:1] if stay else starts), skip, effort, level, key)
-        columns, converged, margin = (
-            search.best.point.columns,
-            search.best.converged,
-            search.rival - search.best.cost,
-        )
+    cumulant, target = statistics.cumulant, white.target
     if raw:
-        columns = unit_columns(statistics.to_white @ columns)
+        cumulant = statistics.sensor_cumulant()
+        target = goal(cumulant, None, statistics.count, plan.n_sources, plan.complex, False).target
+    elif init is not None:
+        init = statistics.to_white @ init
 
-    fixed, (target, size, variance) = lax.stop_gradient((columns, white))
-    terms = model.with_kurtoses(fixed, target)
-    misfit = model.misfit(terms, target)
-    debug = jnp.zeros(3)
-    if plan.method == "jade":
-        determined = pairs_determined(terms.kurtoses * size, statistics.count, plan.complex)
-    else:
-        floor = variance + rounding_level(cumulant) / slack
-        variance = jnp.maximum(misfit / slack, floor)
-        sens = sensitivity(terms, target).max()
-        determined = (sens * variance < _LOOSEST**2) & ~(margin < 4 * variance)
-        debug = jnp.stack([sens, misfit / slack, floor])
-    if not sampled and (plan.method == "gamma" or noise is not None):
-        converged &= misfit <= (1 if plan.fits else 100) * level
-
-    limits = [0] + [max_sources(j, complex=plan.complex, method=plan.method) for j in range(1, n_axes + 1)]
-    faults = {
-        Status.NOT_FINITE: ~statistics.finite,
-        Status.NOT_DETERMINED: statistics.count <= n_axes,
-        Status.TOO_LITTLE_RANK: jnp.asarray(limits)[rank] < n_sources,
-        Status.NOT_CONVERGED: ~converged & (determined | (not sampled)),
-    }
-    status = jnp.where(determined, Status.OK.value, Status.NOT_DETERMINED.value)
-    for code, fault in reversed(faults.items()):
-        status = jnp.where(fault, code.value, status)
-    return Estimate(columns, status.astype(jnp.int32), debug)
+    level = 4 * freedom(statistics, plan.n_sources) * white.variance
+    level = level if noise is None else (2 * noise.astype(level.dtype)) ** 2
+    level = lax.stop_gradient(jnp.maximum(level, rounding_level(cumulant)))
+    found = _find(plan, cumulant, target, init, None if stay else _effort(plan, sampled), level, key)
+    if raw:
+        found = found._replace(columns=unit_columns(statistics.to_white @ found.columns))
+    strict = not sampled and (plan.method == "gamma" or noise is not None)
+    return Estimate(
+        found.columns, _status(plan, *lax.stop_gradient((statistics, white, found)), level, strict)
+    )

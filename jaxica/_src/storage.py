@@ -77,7 +77,7 @@ def _mixture(stored: Mapping[str, Any]) -> Mixture:
         posterior = Posterior._make(
             model if name == "model" else stored[f"posterior.{name}"] for name in Posterior._fields
         )
-    special = {
+    special: dict[str, Any] = {
         "posterior": posterior,
         "method": str(stored["method"]),
         "refine": str(stored["refine"]) or None,

@@ -8,7 +8,7 @@ from jaxica._src.precision import epsilon
 from jaxica._src.statistics.hermitian import outer, pack
 from jaxica._src.statistics.whitening import Statistics
 
-_FLOOR = 0.02  # the least power that a source is given, relative to an equal share
+_FLOOR = 0.02  # the least power that a source is given, relative to their mean
 
 
 def _inverse(a: Array) -> Array:
@@ -22,8 +22,8 @@ def _inverse(a: Array) -> Array:
     return inverse
 
 
-def _wiener(columns: Array, statistics: Statistics) -> Array:
-    """`P A^H (A P A^H + noise)^-1`, with the powers that best explain the unit covariance.
+def powers(columns: Array, statistics: Statistics) -> tuple[Array, Array]:
+    """The powers of the sources, then of the noise, that best explain the unit covariance; and the noise's shape.
 
     The noise is taken to be the same share of each sensor's power, so that their units do not matter.
     """
@@ -32,14 +32,18 @@ def _wiener(columns: Array, statistics: Statistics) -> Array:
     shape = shape @ shape.conj().T
     shape = shape / nonzero(jnp.trace(shape))
     parts = jnp.concatenate([outer(columns), pack(shape)[:, None]], axis=1)
-    share = live.sum().astype(parts.dtype) / n_sources
-    prior = jnp.append(jnp.full(n_sources, share), 0).astype(parts.dtype)
+    # What the covariance leaves open, as it does for more sources than entries, stays at equal shares.
+    prior = live.sum().astype(parts.dtype) / n_sources * (jnp.arange(n_sources + 1) < n_sources)
     error = pack(jnp.diag(live).astype(columns.dtype)) - parts @ prior
-    powers = prior + solve_definite(add_diagonal(parts.T @ parts, 1e-3), parts.T @ error)
-    powers = jnp.maximum(powers, _FLOOR * prior).astype(columns.dtype)
-    weighted = columns * powers[:-1]
-    covariance = add_diagonal(weighted @ columns.conj().T + powers[-1] * shape, ~live + 16 * epsilon(parts))
-    return solve_definite(covariance, weighted).conj().T
+    return prior + solve_definite(add_diagonal(parts.T @ parts, 1e-3), parts.T @ error), shape
+
+
+def _wiener(columns: Array, statistics: Statistics) -> Array:
+    """`P A^H (A P A^H + noise)^-1`."""
+    each, shape = powers(columns, statistics)
+    weighted = columns * jnp.maximum(each[:-1], _FLOOR * each[:-1].mean()).astype(columns.dtype)
+    covariance = weighted @ columns.conj().T + jnp.maximum(each[-1], 0).astype(columns.dtype) * shape
+    return solve_definite(add_diagonal(covariance, ~statistics.live + 16 * epsilon(each)), weighted).conj().T
 
 
 def linear_unmixing(columns: Array, statistics: Statistics) -> Array:

@@ -12,7 +12,7 @@ from jaxica._src.solvers.eigenspace import eigenspace, spectrum
 from jaxica._src.solvers.implicit import implicit_root, with_derivatives
 from jaxica._src.statistics.hermitian import take
 
-_DECIDED = 3  # a sign counts when its eigenvalue exceeds the largest unused one by this factor
+_DECIDED = 2  # a sign counts when its eigenvalue exceeds the largest unused one by this factor
 
 
 class Eigenmatrices(NamedTuple):
@@ -35,13 +35,18 @@ def _moved(cumulant: Array, values: Array, vectors: Array, lengths: Array) -> Ar
     return span @ implicit_root(lambda x, p: x @ x - p[0], jnp.diag(lengths), (square, lengths), _divide)
 
 
-def eigenmatrices(cumulant: Array, n_sources: int) -> Eigenmatrices:
+def eigenmatrices(cumulant: Array, n_sources: int, rough: bool) -> Eigenmatrices:
+    """The `n_sources` eigenvalues largest in magnitude. Unless one of them clearly opposes the strongest,
+    the sources are taken to share a sign, and a `rough` start then passes over those of the other."""
     values, vectors = spectrum(cumulant)
-    order = jnp.argsort(-jnp.abs(values))
-    values, vectors = take(values, order), take(vectors.T, order).T
     size = jnp.abs(values)
-    noise = jnp.maximum(size[n_sources] if n_sources < len(size) else 0, 4 * epsilon(size) * size[0])
-    opposed = (values * jnp.sign(values[0]))[:n_sources] < -_DECIDED * noise
-    lengths = jnp.sqrt(size[:n_sources])
+    aligned = jnp.where(values[0] + values[-1] < 0, -values, values)
+    unused = jnp.sort(size)[-n_sources - 1] if n_sources < len(size) else 0
+    decided = aligned < -_DECIDED * jnp.maximum(unused, 4 * epsilon(size) * size.max())
+    mixed = decided.any()
+    order = jnp.argsort(-jnp.where(mixed | (not rough), size, aligned))
+    values, vectors = take(values, order), take(vectors.T, order).T
+    lengths = jnp.sqrt(jnp.abs(values[:n_sources]))
     scaled = with_derivatives(_moved, vectors[:, :n_sources] * lengths, cumulant, values, vectors, lengths)
-    return Eigenmatrices(scaled, lengths, jnp.where(opposed, -1, 1).astype(size.dtype))
+    signs = jnp.where(decided, -1, 1).astype(size.dtype)
+    return Eigenmatrices(scaled, lengths, take(signs, order[:n_sources]))

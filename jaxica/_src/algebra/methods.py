@@ -16,9 +16,9 @@ def algebraic_columns(cumulant: Array, plan: Plan, key: Array, noise: Array) -> 
     rough = plan.fits and plan.solver in ("auto", "jacobi")
     if plan.method == "jade":  # all slices, not the leading ones: a strong source would crowd out a weak one
         return solve_jointly(unpack(cumulant, plan.complex), None, plan.solver, rough=rough)
-    eigen = eigenmatrices(cumulant, min(plan.n_sources, len(cumulant)))
+    eigen = eigenmatrices(cumulant, min(plan.n_sources, len(cumulant)), rough)
     if plan.matrix_free:
-        terms = fixed_space_terms(eigen, plan.n_axes, plan.complex, key)
+        terms = fixed_space_terms(eigen, plan.n_axes, plan.complex, plan.whiten, key)
         return Solution(dominant_columns(terms, plan.complex), jnp.array(True))
     h = unpack(eigen.scaled, plan.complex)
     if plan.method == "gamma":

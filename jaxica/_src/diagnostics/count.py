@@ -17,9 +17,7 @@ from jaxica._src.statistics.hermitian import dimension
 from jaxica._src.statistics.whitening import whiten
 
 N_BLOCKS = 32
-import os
-
-_SIGNIFICANT = float(os.environ.get("SIG", 3.0))
+_SIGNIFICANT = 2.4  # noise has a spectral norm of twice its longest row; the rest is a margin for chance
 
 
 def require_blocks(y: inputs.AnyArray) -> None:
@@ -48,8 +46,7 @@ def noisy_spectrum(y: Array, mask: Array | None) -> tuple[Array, Array, Array]:
         return vectors.T @ (cumulant - statistics.cumulant) @ vectors
 
     variance = (lax.map(deviation, others) ** 2).sum(0)
-    # A symmetric noise matrix has a spectral norm of up to twice its longest row. Row i of the block that
-    # starts at r is the sum of variance[i, r:].
+    # Row i of the trailing block that starts at r has the squared length sum(variance[i, r:]).
     rows = jnp.where(jnp.tri(len(values), dtype=bool), lax.cumsum(variance, 1, reverse=True), 0)
     level = jnp.sqrt(rows.max(0))
     usable = statistics.finite & (statistics.count >= 2 * N_BLOCKS) & statistics.live.any()

@@ -1,38 +1,70 @@
 """The default check that the data determine the columns. It reads the cumulant, never the samples again."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxica._src.algebra.limits import n_entries
-from jaxica._src.linalg import add_diagonal, inverse_root, squared
+from jaxica._src.linalg import add_diagonal, inverse_root, nonzero, norm, squared
 from jaxica._src.precision import epsilon
 from jaxica._src.refine import model
 from jaxica._src.refine.model import Target, Terms
+from jaxica._src.statistics.whitening import Statistics
+from jaxica._src.unmixing import powers
 
 
-def freedom(rank: Array, n_axes: int, n_sources: int, complex: bool) -> Array:
-    """The cumulant's entries less the model's parameters, when `rank` axes are live."""
-    table = [n_entries(j, complex) - n_sources * (2 * j - 1 if complex else j) for j in range(n_axes + 1)]
-    return jnp.asarray(np.maximum(table, 1), jnp.float32)[rank]
+def freedom(statistics: Statistics, n_sources: int) -> Array:
+    """The cumulant's entries less the model's parameters, on the live axes."""
+    complex, ranks = statistics.complex, range(len(statistics.live) + 1)
+    table = [n_entries(j, complex) - n_sources * (2 * j - 1 if complex else j) for j in ranks]
+    return jnp.asarray(np.maximum(table, 1), statistics.scale.dtype)[statistics.live.sum()]
 
 
-def sensitivity(terms: Terms, target: Target) -> Array:
+def _sensitivity(terms: Terms, target: Target, from_white: Array) -> Array:
     """Each column's mean squared angular error for unit noise in each entry of the target."""
     columns, eps = terms.columns, epsilon(terms.columns)
     size, n_sources = model.to_real(columns).shape
-    if model.is_dense(columns):
-        normal = model.linearize(terms, target._replace(ridge=0 * target.ridge))[1]
-        assert not callable(normal)
-        half = inverse_root(add_diagonal(normal, 2 * eps * normal.diagonal() + eps**2))
-        spread = squared(half).reshape(-1, size, n_sources).sum((0, 1))
-    else:  # the part of the normal matrix that treats all sensors alike
-        overlap = columns.conj().T @ columns
-        spread = size / 4 * squared(inverse_root(add_diagonal(overlap * squared(overlap), 8 * eps))).sum(0)
-    return spread / terms.kurtoses**2
+    if not model.is_dense(*columns.shape, jnp.iscomplexobj(columns)):
+        overlap = columns.conj().T @ columns  # the part of the normal matrix that treats all sensors alike
+        spread = squared(inverse_root(add_diagonal(overlap * squared(overlap), 8 * eps))).sum(0)
+        return size / 4 * spread / terms.kurtoses**2
+    normal = model.linearize(terms, target._replace(ridge=0 * target.ridge))[1]
+    assert isinstance(normal, jax.Array)
+    half = inverse_root(add_diagonal(normal, 2 * eps * normal.diagonal() + eps**2))
+    moves = model.from_real(half.T.reshape(size, n_sources, -1), columns)
+    # Angles are taken between the sensors themselves, each in units of its own spread.
+    standard = from_white / nonzero(norm(from_white, 1))[:, None].astype(columns.dtype)
+    moves, seen = jnp.tensordot(standard, moves, 1), standard @ columns
+    power = squared(seen).sum(0)
+    across = moves - seen[..., None] * (seen.conj()[..., None] * moves).sum(0) / power[:, None].astype(
+        seen.dtype
+    )
+    return squared(across).sum((0, 2)) / power / terms.kurtoses**2
+
+
+def columns_determined(terms: Terms, target: Target, statistics: Statistics, variance: Array) -> Array:
+    """Whether the first-order error of every column is small, for noise of this `variance` in the target.
+
+    A wrong fit tends to spend a term on noise, which has no power in the covariance, or two terms on one
+    source. The first-order error understates both, so they tighten the limit. The constants were fitted
+    on simulated mixtures, to pass those within 10 degrees and stop those beyond 30.
+    """
+    columns = terms.columns
+    error = jnp.sqrt(variance * _sensitivity(terms, target, statistics.from_white).max())
+    weakest: Array | float = 0.3
+    if statistics.spread is not None:
+        each = powers(columns, statistics)[0][:-1]
+        weakest = jnp.maximum(each.min() / each.mean(), -0.5)
+    closest = 1 - add_diagonal(squared(columns.conj().T @ columns), -1).max()
+    return error < jnp.minimum(0.095 * jnp.exp(3 * weakest) * closest**0.65, 0.33)
 
 
 def pairs_determined(kurtoses: Array, count: Array, complex: bool) -> Array:
-    """With orthogonal columns, only a pair of sources that are both Gaussian is free to turn."""
+    """With orthogonal columns, a pair of sources is free to turn only if both are Gaussian.
+
+    A Gaussian kurtosis has variance 24 / count, or 4 / count if complex. The best rotation of a Gaussian
+    pair passes the limit about once in a hundred times.
+    """
     weakest = jnp.sort(squared(kurtoses))[:2].sum()
-    return (len(kurtoses) == 1) | (weakest * count > (4 * 14 if complex else 24 * 11))
+    return weakest * count > (4 * 15 if complex else 24 * 11)

@@ -1,24 +1,23 @@
 """Fit the model to the cumulant: the weighting, the starts, and the derivative of the result."""
 
-import os
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxica._src.batching.loops import iterate, select
-from jaxica._src.linalg import add_diagonal, inverse_root, nonzero, norm, squared, unit_columns
+from jaxica._src.batching.loops import iterate, only_if, select
+from jaxica._src.linalg import add_diagonal, inverse_root, nonzero, norm, squared
 from jaxica._src.precision import epsilon
 from jaxica._src.refine import model
 from jaxica._src.refine.model import Target, Terms
+from jaxica._src.refine.restarts import shaken, swapped
 from jaxica._src.solvers.implicit import implicit_root, with_derivatives
 from jaxica._src.solvers.levenberg import Fit, levenberg_marquardt
 
-_HEAT = float(os.environ.get("HEAT", 0.03))
-_PRIOR = float(os.environ.get("PRIOR", 0.3))
-_W0 = float(os.environ.get("W0", 0.3))
-_W1 = float(os.environ.get("W1", 0.1))
+_HEAT = 0.01  # the ridge at which a search begins
+
+_SHRINK, _FLOOR = 0.3, 0.1  # keep the weights within a range that float32 can invert
 
 
 class Goal(NamedTuple):
@@ -37,22 +36,26 @@ def goal(
     weight, variance = None, jnp.zeros((), cumulant.dtype)
     if spread is not None:
         if weighted:
-            half = inverse_root(add_diagonal(spread * (len(spread) / nonzero(jnp.trace(spread))), _W0))
-            weight = add_diagonal(half.T @ half, _W1)
+            half = inverse_root(add_diagonal(spread * (len(spread) / nonzero(jnp.trace(spread))), _SHRINK))
+            weight = add_diagonal(half.T @ half, _FLOOR)
             weight = weight * (len(weight) / jnp.trace(weight))
             cumulant, spread = weight @ cumulant @ weight, weight @ spread @ weight
         variance = (4 if complex else 6) * (jnp.trace(spread) / len(spread)) ** 2 / nonzero(count)
     size = nonzero(norm(cumulant))
     variance = variance / size**2
-    return Goal(Target(cumulant / size, weight, _PRIOR * n_sources * variance), size, variance)
+    return Goal(Target(cumulant / size, weight, n_sources * variance), size, variance)
 
 
 class Effort(NamedTuple):
-    """At least `least` and at most `most` starts; `hot` if even the first is far from the answer."""
+    """At least `least` starts, and at most `most` or `patience` in a row that gain nothing.
 
-    least: int
-    most: int
-    hot: bool
+    A `hot` search begins each descent with a ridge, which suits starts that are far from the answer.
+    """
+
+    least: int = 1
+    most: int = 1
+    patience: int = 1
+    hot: bool = False
 
 
 class Search(NamedTuple):
@@ -60,6 +63,7 @@ class Search(NamedTuple):
     rival: Array
     """The lowest cost reached with clearly different columns."""
     count: Array
+    stale: Array
 
 
 def _differ(first: Array, second: Array) -> Array:
@@ -84,45 +88,45 @@ def _moved(target: Target, terms: Terms) -> Terms:
 def fit_cumulant(
     target: Target, starts: Array, skip: Array, effort: Effort, level: Array, key: Array
 ) -> Search:
-    """Descend from `starts[skip:]`, then from random columns, until a fit costs no more than `level`."""
-    n_starts, eps = len(starts), epsilon(starts)
-    searching = effort.most > 1
+    """Descend from `starts[skip:]`, then from further ones, until a fit costs no more than `level`."""
+    n_starts, double = len(starts), epsilon(starts) < 1e-10
+    dense = model.is_dense(*starts.shape[1:], jnp.iscomplexobj(starts))
+    max_steps = 300 if effort.hot or (double and dense) else 60 if dense else 30
 
     def attempt(search: Search, data: Any) -> Search:
-        (best, rival, count), (target, starts, key, _) = search, data
+        (best, rival, count, stale), (target, starts, key) = search, data
         columns = starts[jnp.minimum(count, n_starts - 1)]
-        if searching:  # fresh starts alternate with hops from the best so far
-            random = unit_columns(
-                jax.random.normal(jax.random.fold_in(key, count), columns.shape, columns.dtype)
-            )
-            hop = unit_columns(best.point.columns + 0.4 * random)
-            columns = jnp.where(count < n_starts, columns, jnp.where(count % 2, hop, random))
+        if effort.most > 1 and dense:
+            columns = jnp.where(count < n_starts, columns, shaken(best.point, key, count))
+        elif effort.most > 1:
+            columns = only_if(count >= n_starts, lambda _, d: swapped(*d), columns, (best.point, target))
         terms = model.with_kurtoses(columns, target)
-        if searching:
-            terms = terms._replace(heat=jnp.where(count >= n_starts - effort.hot, _HEAT, terms.heat))
-        steps = 300 if searching or eps < 1e-10 else 60
-        fit = levenberg_marquardt(model.LEAST_SQUARES, terms, target, steps, 1e-17 if eps < 1e-10 else 1e-6)
-        lower = fit.cost < 0.999 * best.cost  # on a tie the earlier start stays, which may be the caller's
-        if searching:
-            other = jnp.where(
-                _differ(fit.point.columns, best.point.columns), jnp.maximum(fit.cost, best.cost), jnp.inf
-            )
-            rival = jnp.minimum(rival, other)
-        return Search(select(lower, fit, best), rival, count + 1)
+        if effort.hot:  # but for the caller's own start
+            terms = terms._replace(heat=jnp.where(count >= n_starts - 1, _HEAT, terms.heat))
+        fit = levenberg_marquardt(model.LEAST_SQUARES, terms, target, max_steps, 1e-17 if double else 1e-6)
+        # On a tie the earlier start stays, which may be the caller's.
+        gained = fit.cost < 0.999 * best.cost
+        lower = gained | (fit.converged & ~best.converged & (fit.cost < 1.001 * best.cost))
+        if effort.hot:
+            other = _differ(fit.point.columns, best.point.columns)
+            rival = jnp.where(other, jnp.minimum(rival, jnp.maximum(fit.cost, best.cost)), rival)
+        return Search(select(lower, fit, best), rival, count + 1, jnp.where(gained, 0, stale + 1))
 
     def unfinished(state: tuple[Search, Array]) -> Array:
-        (best, _, count), level = state
-        unsolved = (best.cost > level) | ~best.converged
-        return (count < n_starts - 1 + effort.most) & (unsolved | (count < effort.least))
+        (best, _, count, stale), level = state
+        hopeful = (count < n_starts - 1 + effort.most) & (stale < effort.patience)
+        return hopeful & ((best.cost > level) | ~best.converged | (count < effort.least))
 
     zero = jnp.zeros_like(target.ridge)
-    nothing = Fit(
-        Terms(starts[-1], jnp.zeros(starts.shape[-1], zero.dtype), zero), zero + jnp.inf, jnp.array(False)
+    terms = Terms(starts[-1], jnp.zeros(starts.shape[-1], zero.dtype), zero)
+    search = Search(
+        Fit(terms, zero + jnp.inf, jnp.array(False)), zero + jnp.inf, skip.astype(int), jnp.array(0)
     )
-    search, data = Search(nothing, zero + jnp.inf, skip.astype(int)), (target, starts, key, level)
-    if searching or n_starts > 1:
-        search = iterate(unfinished, lambda s, d: (attempt(s[0], d), s[1]), (search, level), data)[0]
+    if effort.most > 1 or n_starts > 1:
+        search, _ = iterate(
+            unfinished, lambda s, d: (attempt(s[0], d), s[1]), (search, level), (target, starts, key)
+        )
     else:
-        search = attempt(*lax.stop_gradient((search, data)))
+        search = attempt(*lax.stop_gradient((search, (target, starts, key))))
     terms = search.best.point._replace(heat=zero)
     return search._replace(best=search.best._replace(point=with_derivatives(_moved, terms, target, terms)))

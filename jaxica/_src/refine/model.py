@@ -16,7 +16,7 @@ from jaxica._src.solvers.implicit import DENSE_LIMIT, Operator
 from jaxica._src.solvers.levenberg import Problem
 from jaxica._src.statistics.hermitian import curvature, outer
 
-_COOLING, _COLD = 0.88, 1e-6
+_COOLING, _COLD = 0.88, 1e-5
 
 
 class Terms(NamedTuple):
@@ -43,8 +43,9 @@ def from_real(x: Array, like: Array) -> Array:
     return lax.complex(x[: len(like)], x[len(like) :]) if jnp.iscomplexobj(like) else x
 
 
-def is_dense(columns: Array) -> bool:
-    return columns.size * (1 + jnp.iscomplexobj(columns)) <= DENSE_LIMIT
+def is_dense(n_sensors: int, n_sources: int, complex: bool) -> bool:
+    """Whether the normal matrix is formed. A larger problem is solved unweighted, by conjugate gradients."""
+    return n_sensors * n_sources * (1 + complex) <= DENSE_LIMIT
 
 
 def _weighted(x: Array, target: Target) -> Array:
@@ -102,7 +103,7 @@ def linearize(terms: Terms, target: Target) -> tuple[Array, Array | Operator]:
     def plain(x: Array) -> Array:
         return outer(from_real(x, columns))
 
-    if not is_dense(columns):
+    if not is_dense(*columns.shape, jnp.iscomplexobj(columns)):
         b, pull = jax.vjp(plain, x)
         error = target.cumulant - (b * terms.kurtoses) @ b.T
         return 2 * pull(error @ b)[0] - shrink, _normal_operator(columns, stiff)
@@ -120,13 +121,13 @@ def linearize(terms: Terms, target: Target) -> tuple[Array, Array | Operator]:
     return 2 * (slopes * (error @ b)[:, None]).sum(0) - shrink, normal.reshape(x.size, x.size)
 
 
-def retract(terms: Terms, u: Array, _: Target) -> Terms:
+def retract(terms: Terms, u: Array, target: Target) -> Terms:
     columns, step = terms.columns, from_real(u, terms.columns)
     along = (columns.conj() * step).sum(0)
     kurtoses = terms.kurtoses + 4 * along.real
     sign = jnp.where(kurtoses < 0, -1, 1).astype(columns.dtype)
     columns = unit_columns(sign * (columns * kurtoses.astype(columns.dtype) + step - columns * along))
-    return Terms(columns, kurtoses, jnp.where(terms.heat > _COLD, _COOLING * terms.heat, 0))
+    return Terms(columns, kurtoses, jnp.where(terms.heat > _COLD + target.ridge, _COOLING * terms.heat, 0))
 
 
-LEAST_SQUARES = Problem(cost, linearize, retract)
+LEAST_SQUARES = Problem(cost, linearize, retract, final=lambda terms: terms.heat == 0)

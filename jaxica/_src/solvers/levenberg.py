@@ -21,6 +21,8 @@ class Problem(NamedTuple):
     linearize: Callable[[Any, Any], tuple[Array, Array | Operator]]
     """`-J^T r` and `J^T J`, whose diagonal is of order one, as a matrix or an operator."""
     retract: Callable[[Any, Array, Any], Any]
+    final: Callable[[Any], Array | bool] = lambda _: True
+    """Whether a descent may end at this point."""
 
 
 class Fit(NamedTuple):
@@ -66,7 +68,7 @@ def levenberg_marquardt(
         better = gain > 0
         done = (promised <= tolerance * cost + (4 * eps) ** 2) | (better & (new < rounding_level(cost) / 10))
         factor = jnp.where(better, jnp.maximum(1 - (2 * gain - 1) ** 3, 0.1), 6)
-        fit = Fit(*select(better, (trial, new), (point, cost)), done)
+        fit = Fit(*select(better, (trial, new), (point, cost)), done & problem.final(point))
         return _State(fit, jnp.maximum(damping * factor, 2 * eps), steps + 1)
 
     cost = problem.cost(start, data)

@@ -41,7 +41,7 @@ def _numbers(X: Any, **checks: Any) -> np.ndarray:
     return X
 
 
-def _precision(x: np.ndarray) -> AbstractContextManager:
+def _precision(x: np.ndarray | jax.Array) -> AbstractContextManager:
     return jax.enable_x64(np.finfo(x.dtype).bits > 32)
 
 
@@ -117,7 +117,7 @@ class ICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Identify the mixture. Gives an `IdentificationWarning` if the result is not `ok`."""
         X = self._validated(X, reset=True, ensure_min_samples=2, ensure_all_finite=False)
-        vars(self).pop("moments_", None)
+        self.__dict__.pop("moments_", None)
         with _precision(X), ThreadPoolExecutor(1) as beside:
             second = beside.submit(_second_moments, X)
             try:
@@ -207,5 +207,5 @@ def _variances(mixture: Mixture, covariance: np.ndarray) -> np.ndarray:
 
 
 def _sources(X: np.ndarray, mixture: Mixture) -> np.ndarray:
-    with _precision(X if X.real.itemsize > mixture.scale.itemsize else np.asarray(mixture.scale)):
+    with _precision(X if X.real.itemsize > mixture.scale.itemsize else mixture.scale):
         return np.asarray(separate(_padded(X)[0], mixture)).T[: len(X)]

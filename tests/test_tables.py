@@ -65,6 +65,7 @@ NAMED = {
     "pandas' index": text(first=range(120), name=""),
     "R's row names": text(" ", first=range(1, 121), name=""),
     "clock": text(first=[f"2024-01-01 12:{k // 60:02}:{k % 60:02}" for k in range(120)]),
+    "dates with dots": text(first=[f"{k % 28 + 1:02}.{k // 28 + 1:02}.2024" for k in range(120)]),
     "uneven time": text(first=np.cumsum(np.abs(Y[0])), name="Zeit"),
     "wrapping counter": text(first=np.arange(120) % 32, name="packet"),
     "shuffled index": text(first=np.argsort(Y[0]), name=""),

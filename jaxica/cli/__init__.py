@@ -15,7 +15,7 @@ from jaxica.cli.report import FAILED, device, one_line
 
 def use_compilation_cache() -> None:
     """Keep compiled code between runs, unless the user has set JAX's cache up already."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
         jax.config.update("jax_compilation_cache_dir", str(Path(home, "jaxica")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -72,8 +72,7 @@ def _from_sound(recording: Recording, n_sources: Any) -> Result:
     }
     fields = {name: np.asarray(value)[None] for name, value in fields.items()}
     mixture = Mixture(**fields, posterior=None, method="audio", refine=None, whiten=False)
-    advice = found.advice.replace("n_sources=", "--sources ").replace("jaxica.identify", "--method auto")
-    return Result(mixture, lambda: found.sources[None], advice)
+    return Result(mixture, lambda: found.sources[None], found.advice)
 
 
 def _length(n_samples: int) -> int:

@@ -68,10 +68,11 @@ def read(path: Path, options: Namespace) -> Recording:
     y = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
     if y.size == 0:
         raise ValueError(f"The array of shape {y.shape} is empty.")
-    notes = [f"variable: {', '.join(variables)}"] * any(variables)
+    joined = f" to {variables[-1]}, {len(variables)} joined in time" * (len(variables) > 1)
+    notes = [f"variable: {variables[0]}{joined}"] * any(variables)
 
     names = [str(j + 1) for j in range(y.shape[-2])]
-    times = {j: "time or index" for j in range(len(y)) if y.ndim == 2 and counts_time("", y[j])}
+    times = {j: "time-like" for j in range(len(y)) if y.ndim == 2 and counts_time("", y[j])}
     used = (
         chosen(options.columns, names)
         if options.columns

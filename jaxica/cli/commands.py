@@ -126,7 +126,9 @@ def run(options: Namespace) -> int:
                 for line in report.statuses(result.mixture, result.advice):
                     tqdm.write(f"  {line}")
                 if np.isin(result.mixture.status, (Status.NOT_FINITE, Status.TOO_LITTLE_RANK)).all():
-                    raise ValueError(f"Unusable. {Status(result.mixture.status[0]).advice}")
+                    raise ValueError(
+                        f"Unusable. {report.remedy(Status(int(result.mixture.status[0])).advice)}"
+                    )
                 done.append(_Done(label, recording.y.shape, recording.names, result.mixture))
                 if not identifying:
                     _write_sources(stem, recording, result, options)

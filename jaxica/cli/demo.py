@@ -27,7 +27,7 @@ def demo(n_mixtures: int) -> int:
             mixture = jax.block_until_ready(identify(truth.y, _SOURCES))
         seconds.append(time.perf_counter() - start)
     degrees = np.degrees(np.asarray(metrics.angular_error(truth.mixing, mixture.mixing)))
-    print(f"column error: median {np.median(degrees):.2f}°, 90% below {np.quantile(degrees, 0.9):.2f}°")
+    print(f"column error: median {np.median(degrees):.2f} degrees, 90% below {np.quantile(degrees, 0.9):.2f}")
     print(f"ok: {np.asarray(mixture.ok).mean():.1%}")
     print(f"throughput: {n_mixtures / seconds[1]:.0f} mixtures/s (first call: {seconds[0]:.1f} s)")
     return OK

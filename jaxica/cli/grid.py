@@ -12,7 +12,7 @@ Row = tuple[int, list[str]]
 """A line's number and its cells."""
 
 MISSING = re.compile(r"(?i)|nan?|n/a|null|none|[-–—?.]+|#(n/a|name\?|[a-z/0]+!)|[+-]?inf(inity)?")
-NUMBER = re.compile(r"[+\-−]?(\d+([.,'’ \u00a0\u202f]\d+)*\.?|[.,]\d+)([eE][+\-−]?\d+)?")
+NUMBER = re.compile(r"[+\-−]?(\d+([.,'’ \u00a0\u202f]\d{3})*([.,]\d+|\.)?|[.,]\d+)([eE][+\-−]?\d+)?")
 _SAMPLED = 1000  # rows that decide the layout; every row is then held to it
 
 

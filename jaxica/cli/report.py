@@ -10,6 +10,12 @@ from jaxica._src.status import Status
 
 OK, FAILED, DOUBTFUL = 0, 1, 3
 _LISTED = 20  # members of a batch that get a line each
+_OPTIONS = {
+    "n_sources=": "--sources ",
+    "jaxica.identify": "--method auto",
+    "mask those samples": "pass --skip-missing",
+    "see count_sources": "leave out --sources to count them",
+}
 
 
 def device() -> str:
@@ -24,6 +30,13 @@ def one_line(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         text = f"{error.strerror}: {error.filename}" if error.filename else error.strerror
     return " ".join(text.split())
+
+
+def remedy(advice: str) -> str:
+    """The library's advice, in terms of the commands' options."""
+    for python, option in _OPTIONS.items():
+        advice = advice.replace(python, option)
+    return advice
 
 
 def source_counts(mixture: Mixture) -> np.ndarray:
@@ -41,4 +54,4 @@ def statuses(mixture: Mixture, advice: str) -> Iterator[str]:
         tally = (f"{n} {Status(code).name}" for code, n in enumerate(np.bincount(codes)) if n)
         yield f"{counts.min()} to {counts.max()} sources, status {', '.join(tally)}"
     for code in np.unique(codes[codes != Status.OK]):
-        yield advice or Status(code).advice
+        yield remedy(advice or Status(code).advice)

@@ -39,7 +39,7 @@ def _reason(name: str, cells: pd.Series, values: np.ndarray | None) -> str | Non
     if values is None:
         return "text" if any(cells) else "empty"
     if counts_time(name, values):
-        return "time or index"
+        return "time-like"
     return "constant" if np.fmin.reduce(values) == np.fmax.reduce(values) else None
 
 
@@ -83,7 +83,7 @@ def read(path: Path, options: Namespace) -> Recording:
     notes = column_notes(names, used, reasons)
     if len(used) < 2:
         raise ValueError(f"At least two sensors are needed ({'; '.join(notes)}). Choose with --columns.")
-    kept = [j for j, why in reasons.items() if j not in used and why in ("text", "time or index")]
+    kept = [j for j, why in reasons.items() if j not in used and why in ("text", "time-like")]
     checked = used + [j for j in kept if j in values]  # a word among the times marks a row that is no sample
     for i, k in np.argwhere(np.isnan(np.column_stack([values[j] for j in checked]))):
         j, cell = checked[k], cells.iat[i, checked[k]]

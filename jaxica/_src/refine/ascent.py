@@ -8,6 +8,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
+from jaxica._src.precision import epsilon
+
+KRYLOV = 100  # most directions in a linear solve
 MEMORY = 16  # recent steps that correct the curvature
 LOCAL = 0.05  # share of the largest step up to which a step says something about the Jacobian
 
@@ -68,3 +71,27 @@ def ascend(
     infinite, secants = jnp.full((), jnp.inf, x.dtype), jnp.zeros((2, MEMORY, x.size), x.dtype)
     state = _State(jnp.zeros((), int), unknown, infinite, jnp.zeros_like(x), radius, secants)
     return lax.while_loop(lambda s: (s.passes < limit) & (s.decrement > tolerance), advance, state).point
+
+
+def solve_near(jacobian: Callable[[Array], Array], b: Array, root: Array) -> Array:
+    """Invert a Jacobian that is near `-root @ root.T`, but not symmetric, by generalized conjugate residuals.
+
+    Unlike JAX's GMRES it traces `jacobian` once, and each trace is seconds of compilation.
+    """
+    residual = solve_triangular(root, b, lower=True)
+    tolerance = epsilon(b) ** 1.1 * (residual @ residual)
+
+    def extend(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        count, x, residual, directions, images = state
+        direction = solve_triangular(root, residual, lower=True, trans=1)
+        image = solve_triangular(root, jacobian(direction), lower=True)
+        overlap = images @ image
+        direction, image = direction - overlap @ directions, image - overlap @ images
+        direction, image = (v / jnp.linalg.norm(image) for v in (direction, image))
+        weight = image @ residual
+        basis = directions.at[count].set(direction), images.at[count].set(image)
+        return count + 1, x + weight * direction, residual - weight * image, *basis
+
+    empty = jnp.zeros((min(KRYLOV, b.size), b.size), b.dtype)
+    state = jnp.zeros((), int), jnp.zeros_like(b), residual, empty, empty
+    return lax.while_loop(lambda s: (s[0] < len(empty)) & (s[2] @ s[2] > tolerance), extend, state)[1]

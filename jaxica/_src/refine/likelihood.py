@@ -6,17 +6,15 @@ leaves open: spare components, the phase of a circular source, and whether a sou
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
-from jax.scipy.linalg import cho_solve
-from jax.scipy.sparse.linalg import gmres
 
 from jaxica._src.precision import epsilon
-from jaxica._src.refine.ascent import Point, ascend
+from jaxica._src.refine.ascent import Point, ascend, solve_near
 from jaxica._src.refine.posterior import (
     RealModel,
     SourceModel,
@@ -28,11 +26,11 @@ from jaxica._src.refine.posterior import (
     split,
 )
 from jaxica._src.refine.source_laws import first_model
-from jaxica._src.solvers.implicit import Operator, implicit_root
+from jaxica._src.solvers.implicit import implicit_root
 
 # The decrement is in squared standard errors. Only derivatives need more than the first of these tolerances.
 SINGLE = 0.3, 45  # tolerance and most passes over the samples in float32
-DOUBLE = 1e-13, 150
+DOUBLE = 1e-19, 150
 
 
 class _Problem(NamedTuple):
@@ -41,6 +39,7 @@ class _Problem(NamedTuple):
     live: Array
     mixing: Array  # this and `model` are what `x = 0` stands for
     model: SourceModel
+    trust: Array | float = 0.0  # the prior precision of the directions in `mixing`
 
     def count(self) -> Array:
         return jnp.maximum(self.used.sum(), 1).astype(self.z.real.dtype)
@@ -83,9 +82,7 @@ class _Problem(NamedTuple):
 def _prior(x: Array, problem: _Problem) -> Array:
     """Minus the log-prior."""
     count = problem.count()
-    # With more sources than sensors EP has a bias, which more samples do not shrink as they do the start's
-    # error. So the start weighs ever more, and only a likelihood that is much sharper overrules it.
-    trust = problem.overcomplete() * (count / 160) ** 2 * jnp.sum(real_rows(problem.turn(x)) ** 2)
+    trust = problem.trust * jnp.sum(real_rows(problem.turn(x)) ** 2)
     # Noise that stands less than about a standard error above zero is dropped, and with it its unknowns.
     noise = jnp.sqrt(count) * jnp.trace(problem.real(x).covariance)
     return noise + (trust + (1 + count / jnp.where(problem.overcomplete(), 200, 500)) * (x @ x)) / 2
@@ -141,20 +138,13 @@ def _evaluate(x: Array, problem: _Problem) -> Point:
     return Point(x, flat @ chain - jax.grad(_prior)(x, problem), jnp.linalg.cholesky(curvature), information)
 
 
-def _solve(operator: Operator, b: Array, parameters: tuple[_Problem, Array]) -> Array:
-    """The Jacobian of EP's gradient is not quite symmetric, and near minus the curvature of the last step."""
-    precondition = partial(cho_solve, (parameters[1], True))
-    options: dict[str, Any] = {"restart": 60, "maxiter": 3, "solve_method": "incremental"}
-    return precondition(gmres(lambda v: operator(precondition(v)), b, tol=epsilon(b) ** 0.55, **options)[0])
-
-
 def _credible(point: Point, problem: _Problem) -> Array:
     """Whether the fit beats its start. EP's own likelihood cannot tell: it is highest where EP fails."""
     model = problem.real(point.x)
     covariance = (model.columns.T * model.power()) @ model.columns + model.covariance
-    live = jnp.tile(problem.live, len(covariance) // len(problem.z))
-    mismatch = covariance * len(live) / len(problem.z) - jnp.diag(live)
-    explains = jnp.sum(mismatch**2) < 0.3**2 * live.sum()
+    rows = real_rows(problem.z)
+    seen = rows @ rows.T / problem.count()
+    explains = jnp.linalg.norm(covariance - seen) < 0.3 * jnp.linalg.norm(seen)
     # Nearly Gaussian samples hold little that their cumulant does not, and EP's bias would outweigh it.
     return explains & (point.note > jnp.where(problem.overcomplete(), 1.4, 1.05))
 
@@ -167,11 +157,19 @@ def fit_likelihood(z: Array, used: Array, live: Array, mixing: Array) -> tuple[A
     """
     count = jnp.maximum(used.sum(), 1).astype(z.real.dtype)
     problem = _Problem(z, used, live, mixing, first_model(z, count, live, mixing))
+    # With more sources than sensors EP has a bias, which more samples do not shrink as they do the start's
+    # error. So the start weighs ever more, and only a likelihood that is much sharper overrules it.
+    problem = problem._replace(trust=problem.overcomplete() * (count / 160) ** 2)
     fixed = lax.stop_gradient(problem)
     stop = SINGLE if epsilon(z) > 1e-10 else DOUBLE
     point = ascend(partial(_evaluate, problem=fixed), fixed.origin()[0], jnp.sqrt(count), *stop)
     improved = _credible(point, fixed)
-    x = implicit_root(lambda x, p: _gradient(x, p[0]), point.x, (problem, point.root), _solve)
+    x = implicit_root(
+        lambda x, parameters: _gradient(x, parameters[0]),
+        point.x,
+        (problem, point.root),
+        lambda jacobian, b, parameters: solve_near(jacobian, b, parameters[1]),
+    )
     columns, model = problem.at(jnp.where(improved, x, 0))
     norm = jnp.sqrt(jnp.maximum(jnp.sum(real_rows(columns) ** 2, 0), 1e-12))
     gain = norm[:, None, None]
@@ -187,4 +185,7 @@ def column_scores(z: Array, used: Array, mixing: Array, model: SourceModel, n_bl
     blocks = [split(v, n_blocks, -(-len(used) // n_blocks)) for v in (z, used)]
     gradients = lax.map(lambda block: pull_back(_sums(real, *block)[0])[0], blocks)
     gradients -= jnp.outer(blocks[1].sum(1) / problem.count(), gradients.sum(0))
-    return jax.vmap(problem.turn)(cho_solve((_evaluate(x, problem).root, True), gradients.T).T)
+    # The outer products of EP's scores overstate the curvature severalfold in the directions that matter.
+    basis = jnp.eye(x.size, dtype=x.dtype)
+    jacobian = lax.map(lambda v: jax.jvp(partial(_gradient, problem=problem), (x,), (v,))[1], basis).T
+    return jax.vmap(problem.turn)(-jnp.linalg.solve(jacobian, gradients.T).T)

@@ -93,5 +93,5 @@ def solve_near(jacobian: Callable[[Array], Array], b: Array, root: Array) -> Arr
         return count + 1, x + weight * direction, residual - weight * image, *basis
 
     empty = jnp.zeros((min(KRYLOV, b.size), b.size), b.dtype)
-    state = jnp.zeros((), int), jnp.zeros_like(b), residual, empty, empty
+    state: tuple[Array, ...] = jnp.zeros((), int), jnp.zeros_like(b), residual, empty, empty
     return lax.while_loop(lambda s: (s[0] < len(empty)) & (s[2] @ s[2] > tolerance), extend, state)[1]

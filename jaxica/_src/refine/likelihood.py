@@ -41,7 +41,7 @@ class _Problem(NamedTuple):
     model: SourceModel
     trust: Array | float = 0.0  # the prior precision of the directions in `mixing`
 
-    def count(self) -> Array:
+    def n_samples(self) -> Array:
         return jnp.maximum(self.used.sum(), 1).astype(self.z.real.dtype)
 
     def overcomplete(self) -> Array:
@@ -81,7 +81,7 @@ class _Problem(NamedTuple):
 
 def _prior(x: Array, problem: _Problem) -> Array:
     """Minus the log-prior."""
-    count = problem.count()
+    count = problem.n_samples()
     trust = problem.trust * jnp.sum(real_rows(problem.turn(x)) ** 2)
     # Noise that stands less than about a standard error above zero is dropped, and with it its unknowns.
     noise = jnp.sqrt(count) * jnp.trace(problem.real(x).covariance)
@@ -134,7 +134,9 @@ def _evaluate(x: Array, problem: _Problem) -> Point:
     flat, unravel = ravel_pytree(slopes)
     means = unravel(jnp.arange(flat.size, dtype=x.dtype)).means.astype(int)
     parts = model.columns.shape[1] // len(problem.z)
-    information = outer[means[:, None], means].sum() / (parts * jnp.sum(model.columns**2) * problem.count())
+    information = outer[means[:, None], means].sum() / (
+        parts * jnp.sum(model.columns**2) * problem.n_samples()
+    )
     return Point(x, flat @ chain - jax.grad(_prior)(x, problem), jnp.linalg.cholesky(curvature), information)
 
 
@@ -143,8 +145,8 @@ def _credible(point: Point, problem: _Problem) -> Array:
     model = problem.real(point.x)
     covariance = (model.columns.T * model.power()) @ model.columns + model.covariance
     rows = real_rows(problem.z)
-    seen = rows @ rows.T / problem.count()
-    explains = jnp.linalg.norm(covariance - seen) < 0.3 * jnp.linalg.norm(seen)
+    seen = rows @ rows.T / problem.n_samples()
+    explains = jnp.linalg.norm(covariance - seen) < 0.5 * jnp.linalg.norm(seen)
     # Nearly Gaussian samples hold little that their cumulant does not, and EP's bias would outweigh it.
     return explains & (point.note > jnp.where(problem.overcomplete(), 1.4, 1.05))
 
@@ -184,7 +186,7 @@ def column_scores(z: Array, used: Array, mixing: Array, model: SourceModel, n_bl
     real, pull_back = jax.vjp(problem.real, x)
     blocks = [split(v, n_blocks, -(-len(used) // n_blocks)) for v in (z, used)]
     gradients = lax.map(lambda block: pull_back(_sums(real, *block)[0])[0], blocks)
-    gradients -= jnp.outer(blocks[1].sum(1) / problem.count(), gradients.sum(0))
+    gradients -= jnp.outer(blocks[1].sum(1) / problem.n_samples(), gradients.sum(0))
     # The outer products of EP's scores overstate the curvature severalfold in the directions that matter.
     basis = jnp.eye(x.size, dtype=x.dtype)
     jacobian = lax.map(lambda v: jax.jvp(partial(_gradient, problem=problem), (x,), (v,))[1], basis).T

@@ -144,7 +144,8 @@ def _sites(model: RealModel, z: Array) -> tuple[Array, ...]:
         return (centre - slope * (variance + width), variance, centre - width * target), None
 
     zero = jnp.zeros((len(power), z.shape[-1]), z.dtype)
-    return lax.scan(sweep, (zero, zero + power, zero), length=SWEEPS)[0]
+    start: tuple[Array, ...] = zero, zero + power, zero
+    return lax.scan(sweep, start, length=SWEEPS)[0]
 
 
 def scores(model: RealModel, z: Array) -> RealModel:

@@ -17,6 +17,8 @@ from jaxica._src.solvers.levenberg import rounding_level
 from jaxica._src.statistics.whitening import Statistics
 from jaxica._src.status import Status
 
+_FEWEST = 20  # samples for each axis, below which no estimate of the noise can be trusted
+
 
 class Estimate(NamedTuple):
     columns: Array
@@ -35,7 +37,7 @@ def _effort(plan: Plan, sampled: bool) -> Effort:
     # Sampling noise can hide a stuck fit, so with samples only further starts expose one.
     if plan.method == "gamma":
         return Effort(4, 12, 12, hot=True) if sampled else Effort(1, 100, 100, hot=True)
-    return Effort(12 if sampled else 1, 12, 2) if plan.matrix_free else Effort()
+    return Effort(20 if sampled else 1, 20, 3) if plan.matrix_free else Effort()
 
 
 def _find(
@@ -81,6 +83,7 @@ def _status(
         determined = columns_determined(terms, white.target, statistics, variance) & ~(
             found.margin < 4 * variance
         )
+    determined &= statistics.count >= _FEWEST * plan.n_axes
     converged = found.converged & (misfit <= (1 if plan.fits else 100) * level if strict else True)
 
     limits = [max_sources(j, complex=plan.complex, method=plan.method) for j in range(1, plan.n_axes + 1)]

@@ -8,7 +8,7 @@ from jaxica._src.precision import epsilon
 from jaxica._src.statistics.hermitian import outer, pack
 from jaxica._src.statistics.whitening import Statistics
 
-_FLOOR = 0.02  # the least power that a source is given, relative to their mean
+_FLOOR = 0.05  # the least power that a source is given, relative to their mean
 
 
 def _inverse(a: Array) -> Array:
@@ -35,7 +35,7 @@ def powers(columns: Array, statistics: Statistics) -> tuple[Array, Array]:
     # What the covariance leaves open, as it does for more sources than entries, stays at equal shares.
     prior = live.sum().astype(parts.dtype) / n_sources * (jnp.arange(n_sources + 1) < n_sources)
     error = pack(jnp.diag(live).astype(columns.dtype)) - parts @ prior
-    return prior + solve_definite(add_diagonal(parts.T @ parts, 1e-3), parts.T @ error), shape
+    return prior + solve_definite(add_diagonal(parts.T @ parts, 1e-2), parts.T @ error), shape
 
 
 def _wiener(columns: Array, statistics: Statistics) -> Array:

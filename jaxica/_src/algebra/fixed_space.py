@@ -1,66 +1,71 @@
 """Algorithm 1 for many sources, without its `R^2 x R^2` system.
 
 With the orthonormal eigenmatrices as the columns of E, the null space of the system is the fixed space of
-`W -> E^T sym(E W E^T) E`, where `sym` symmetrizes the four indices. That map's eigenvalues lie in [0, 1], so
-a polynomial filter draws any W towards the fixed space, and still does when noise has lowered it.
+`W -> E^T sym(E W E^T) E`, where `sym` symmetrizes the four indices. Conjugate gradients project a random W
+onto it, and the eigenvectors of that one W give Q.
 """
-
-import math
-from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxica._src.algebra.eigenmatrices import Eigenmatrices
-from jaxica._src.algebra.limits import n_entries
 from jaxica._src.batching.loops import only_if
-from jaxica._src.linalg import nonzero, norm
+from jaxica._src.linalg import nonzero, squared
 from jaxica._src.solvers.eigenspace import spectrum
-from jaxica._src.statistics.hermitian import dimension, symmetrize
+from jaxica._src.statistics.hermitian import symmetrize
 
-# The natural logarithm of the factor by which the filter favours the fixed space. Noise spreads the fixed
-# space's own eigenvalues, and a sharp filter would then favour a few of its directions over the rest.
-_GAIN_EXACT, _GAIN_SAMPLED = 17, 11
-
-
-def _bulk_edge(n_sensors: int, n_sources: int, complex: bool) -> float:
-    """Where the other eigenvalues end: the largest squared cosine between two random subspaces of these sizes."""
-    total = dimension(dimension(n_sensors, complex), False)
-    p, q = n_entries(n_sensors, complex) / total, dimension(n_sources, False) / total
-    return min((math.sqrt(p * (1 - q)) + math.sqrt(q * (1 - p))) ** 2, 0.998)
+_MAX_STEPS = 300
+_TOLERANCE = 1e-5
 
 
-def _filtered(w: Array, eigen: Eigenmatrices, complex: bool, edge: float, gain: float) -> Array:
-    """A Chebyshev polynomial of the map, applied to `w`. Both are in units of H, so the result is `Q D Q^T`."""
-    units = nonzero(eigen.lengths[:, None] * eigen.lengths)
+def _project(
+    w: Array, eigen: Eigenmatrices, complex: bool, kept: float, max_steps: Array | int
+) -> tuple[Array, Array]:
+    """The projection `Q D Q^T` of `w`, in units of H, and the steps taken.
+
+    Noise leaves no space exactly fixed, and the iteration would end at zero. It therefore stops when less
+    than the share `kept` of the energy is left, and so acts as a spectral filter.
+    """
     span = (eigen.scaled / nonzero(eigen.lengths)).astype(jnp.float32)  # enough to start the fit
+    w = w.astype(span.dtype)
+    least = kept * squared(w).sum()
 
-    def step(_: int, pair: tuple[Array, Array]) -> tuple[Array, Array]:
-        previous, w = pair
-        image = span.T @ symmetrize(span @ w @ span.T, complex) @ span
-        size = nonzero(norm(w))
-        return w / size, (2 * (2 / edge * image - w) - previous) / size
+    def defect(x: Array) -> Array:
+        image = span.T @ symmetrize(span @ x @ span.T, complex) @ span
+        return x - (image + image.T) / 2
 
-    start = (w * units).astype(span.dtype)
-    w = lax.fori_loop(0, math.ceil(gain / math.acosh(2 / edge - 1)), step, (start, start))[1] / units
-    return (w + w.T) / 2
+    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        x, residual, direction, size, count = state
+        image = defect(direction)
+        length = size / nonzero((direction * image).sum())
+        residual = residual - length * image
+        new = squared(residual).sum()
+        return x - length * direction, residual, residual + new / size * direction, new, count + 1
+
+    def unfinished(state: tuple[Array, ...]) -> Array:
+        energy = squared(state[0]).sum()
+        return (state[3] > _TOLERANCE**2 * energy) & (energy > least) & (state[4] < max_steps)
+
+    residual = defect(w)
+    w, *_, count = lax.while_loop(
+        unfinished, step, (w, residual, residual, squared(residual).sum(), jnp.array(0))
+    )
+    return w / nonzero(eigen.lengths[:, None] * eigen.lengths), count
 
 
-def fixed_space_terms(
-    eigen: Eigenmatrices, n_sensors: int, complex: bool, sampled: bool, key: Array
-) -> Array:
+def fixed_space_terms(eigen: Eigenmatrices, complex: bool, key: Array) -> Array:
     """The R nearly rank-1 matrices `(N, R)`."""
-    n_sources, dtype = len(eigen.lengths), eigen.lengths.dtype
-    edge = _bulk_edge(n_sensors, n_sources, complex)
-    filtered = partial(_filtered, complex=complex, edge=edge, gain=_GAIN_SAMPLED if sampled else _GAIN_EXACT)
+    n_sources = len(eigen.lengths)
+    w = jax.random.normal(key, (n_sources, n_sources), jnp.float32)
+    # The fixed space holds about 2 / R of a random matrix.
+    w, steps = _project(w + w.T, eigen, complex, 0.8 / n_sources, _MAX_STEPS)
 
-    def orthogonalize(state: tuple[Array, Array], eigen: Eigenmatrices) -> tuple[Array, Array]:
+    def orthogonalize(state: tuple[Array, Array], data: tuple[Eigenmatrices, Array]) -> tuple[Array, Array]:
         # With mixed signs Q is not orthogonal. Whitening by a definite member of the space makes it so.
-        values, vectors = spectrum(filtered(jnp.eye(n_sources, dtype=dtype), eigen))
+        values, vectors = spectrum(_project(jnp.diag(data[0].lengths ** 2), data[0], complex, 0, data[1])[0])
         lengths = jnp.sqrt(jnp.maximum(jnp.abs(values), 1e-6 * values[-1]))
         return state[0] @ vectors * lengths, (vectors / lengths).T @ state[1] @ (vectors / lengths)
 
-    w = jax.random.normal(key, (n_sources, n_sources), dtype)
-    h, w = only_if(eigen.signs.min() < 0, orthogonalize, (eigen.scaled, filtered(w + w.T, eigen)), eigen)
+    h, w = only_if(eigen.signs.min() < 0, orthogonalize, (eigen.scaled, w), (eigen, steps))
     return h @ spectrum(w)[1]

@@ -18,7 +18,7 @@ def algebraic_columns(cumulant: Array, plan: Plan, key: Array, noise: Array) -> 
         return solve_jointly(unpack(cumulant, plan.complex), None, plan.solver, rough=rough)
     eigen = eigenmatrices(cumulant, min(plan.n_sources, len(cumulant)), rough)
     if plan.matrix_free:
-        terms = fixed_space_terms(eigen, plan.n_axes, plan.complex, plan.whiten, key)
+        terms = fixed_space_terms(eigen, plan.complex, key)
         return Solution(dominant_columns(terms, plan.complex), jnp.array(True))
     h = unpack(eigen.scaled, plan.complex)
     if plan.method == "gamma":

@@ -29,7 +29,7 @@ def _sensitivity(terms: Terms, target: Target, from_white: Array) -> Array:
         overlap = columns.conj().T @ columns  # the part of the normal matrix that treats all sensors alike
         spread = squared(inverse_root(add_diagonal(overlap * squared(overlap), 8 * eps))).sum(0)
         return size / 4 * spread / terms.kurtoses**2
-    normal = model.linearize(terms, target._replace(ridge=0 * target.ridge))[1]
+    normal = model.linearize(terms, None, target._replace(ridge=0 * target.ridge))[1]
     assert isinstance(normal, jax.Array)
     half = inverse_root(add_diagonal(normal, 2 * eps * normal.diagonal() + eps**2))
     moves = model.from_real(half.T.reshape(size, n_sources, -1), columns)

@@ -99,11 +99,13 @@ def fit_cumulant(
         if effort.most > 1 and dense:
             columns = jnp.where(count < n_starts, columns, shaken(best.point, key, count))
         elif effort.most > 1:
-            columns = only_if(count >= n_starts, lambda _, d: swapped(*d), columns, (best.point, target))
+            columns = only_if(
+                count >= n_starts, lambda _, d: swapped(*d), columns, (best.point, target, stale)
+            )
         terms = model.with_kurtoses(columns, target)
         if effort.hot:  # but for the caller's own start
             terms = terms._replace(heat=jnp.where(count >= n_starts - 1, _HEAT, terms.heat))
-        fit = levenberg_marquardt(model.LEAST_SQUARES, terms, target, max_steps, 1e-17 if double else 1e-6)
+        fit = levenberg_marquardt(model.LEAST_SQUARES, terms, target, max_steps, 1e-17 if double else 1e-5)
         # On a tie the earlier start stays, which may be the caller's.
         gained = fit.cost < 0.999 * best.cost
         lower = gained | (fit.converged & ~best.converged & (fit.cost < 1.001 * best.cost))

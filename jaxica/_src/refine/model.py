@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxica._src.linalg import add_diagonal, root, solve_definite, squared, unit_columns
+from jaxica._src.linalg import add_diagonal, nonzero, root, solve_definite, squared, unit_columns
 from jaxica._src.precision import epsilon
 from jaxica._src.solvers.implicit import DENSE_LIMIT, Operator
 from jaxica._src.solvers.levenberg import Problem
@@ -95,29 +95,42 @@ def _normal_operator(columns: Array, stiff: Array) -> Operator:
     return product
 
 
-def linearize(terms: Terms, target: Target) -> tuple[Array, Array | Operator]:
+def _bending(terms: Terms, error: Array, b: Array, slopes: Array, hessian: Array) -> Array:
+    """What the residual adds to each column's block `(R, d, d)` of the normal matrix to make it Newton's."""
+    own = (
+        to_real(jnp.stack([terms.columns, 1j * terms.columns], -1))
+        if jnp.iscomplexobj(terms.columns)
+        else terms.columns[..., None]
+    )
+    identity, pull = jnp.eye(len(own), dtype=b.dtype), error @ b
+    across = identity - jnp.einsum("irk,jrk->rij", own, own)
+    block = jnp.einsum("nir,njr->rij", slopes, jnp.tensordot(error, slopes, 1)) + jnp.tensordot(
+        pull.T, hessian, 1
+    )
+    block -= 2 * (b * pull).sum(0)[:, None, None] * identity
+    return across @ block @ across * (-2 / nonzero(terms.kurtoses))[:, None, None]
+
+
+def linearize(terms: Terms, near: Array | None, target: Target) -> tuple[Array, Array | Operator]:
     columns, x, stiff = terms.columns, to_real(terms.columns), stiff_directions(terms, target)
     size, n_sources = x.shape
     shrink = 4 * (target.ridge + terms.heat) * terms.kurtoses * x
-
-    def plain(x: Array) -> Array:
-        return outer(from_real(x, columns))
-
+    b, pull = jax.vjp(lambda x: features(from_real(x, columns), target), x)
+    error = target.cumulant - (b * terms.kurtoses) @ b.T
     if not is_dense(*columns.shape, jnp.iscomplexobj(columns)):
-        b, pull = jax.vjp(plain, x)
-        error = target.cumulant - (b * terms.kurtoses) @ b.T
         return 2 * pull(error @ b)[0] - shrink, _normal_operator(columns, stiff)
 
-    # `plain` is quadratic, so its slopes are a constant tensor times the columns.
-    slopes = jnp.tensordot(
-        _weighted(jnp.asarray(curvature(len(columns), size > len(columns)), x.dtype), target), x, 1
-    )
-    flat, b = slopes.reshape(len(slopes), -1), features(columns, target)
-    error = target.cumulant - (b * terms.kurtoses) @ b.T
+    # The features are quadratic, so their slopes are a constant tensor times the columns.
+    hessian = _weighted(jnp.asarray(curvature(len(columns), jnp.iscomplexobj(columns)), x.dtype), target)
+    slopes = jnp.tensordot(hessian, x, 1)
+    flat = slopes.reshape(len(slopes), -1)
     cross = (flat.T @ b).reshape(size, n_sources, n_sources)
+    blocks = sum(v[:, :, None] * v.T for v in stiff)
+    if near is not None:
+        blocks += jnp.where(near, _bending(terms, error, b, slopes, hessian), 0).swapaxes(0, 1)
     normal = 2 * (flat.T @ flat).reshape(x.shape * 2) * (b.T @ b)[:, None]
     normal += 2 * cross[:, :, None] * cross.transpose(2, 0, 1)
-    normal += sum(v[:, :, None, None] * v for v in stiff) * jnp.eye(n_sources, dtype=x.dtype)[:, None]
+    normal += blocks[..., None] * jnp.eye(n_sources, dtype=x.dtype)[:, None]
     return 2 * (slopes * (error @ b)[:, None]).sum(0) - shrink, normal.reshape(x.size, x.size)
 
 

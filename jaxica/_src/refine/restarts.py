@@ -19,15 +19,21 @@ def shaken(terms: Terms, key: Array, count: Array) -> Array:
     return jnp.where(count % 2, unit_columns(terms.columns + 0.4 * random), random)
 
 
-def swapped(terms: Terms, target: Target) -> Array:
-    """Replace the tenth of the terms that would be missed least by the strongest ones left in the residual.
+def swapped(terms: Terms, target: Target, stale: Array) -> Array:
+    """Replace the terms that would be missed least by the strongest ones left in the residual.
 
     Among many sources a stuck fit is nearly right: it has a few spare terms, and as many sources uncovered.
+    Each attempt that has gone `stale` replaces more, up to an eighth.
     """
-    n_spare = -(-len(terms.kurtoses) // 10)
-    gram = add_diagonal(squared(squared(terms.columns.conj().T @ terms.columns)), 1e-4)
+    columns, most = terms.columns, -(-len(terms.kurtoses) // 8)
+    gram = add_diagonal(squared(squared(columns.conj().T @ columns)), 1e-4)
     worth = terms.kurtoses**2 / squared(inverse_root(gram)).sum(0)
-    kept = with_kurtoses(terms.columns[:, jnp.argsort(worth)[n_spare:]], target)
+    columns = columns[:, jnp.argsort(worth)]
+    n_spare = jnp.maximum((worth < 0.1 * jnp.median(worth)).sum(), 1) * 3**stale
+    spare = jnp.arange(len(worth)) < jnp.minimum(n_spare, most)
+    kept = with_kurtoses(jnp.where(spare, 0, columns), target)
     b = outer(kept.columns)
-    missing = eigenmatrices(target.cumulant - (b * kept.kurtoses) @ b.T, n_spare, rough=False).scaled
-    return jnp.concatenate([kept.columns, dominant_columns(missing, jnp.iscomplexobj(kept.columns))], axis=1)
+    missing = eigenmatrices(target.cumulant - (b * kept.kurtoses) @ b.T, most, rough=False).scaled
+    return jnp.where(
+        spare, columns.at[:, :most].set(dominant_columns(missing, jnp.iscomplexobj(columns))), columns
+    )

@@ -32,7 +32,7 @@ def _diagonals(x: Array, rotated: Array, signs: Array) -> Array:
     return 2 * (rotated.swapaxes(0, 1) * manifold.generator(x, signs)[..., None]).real.sum(0)
 
 
-def _linearize(basis: Array, data: tuple[Array, Array]) -> tuple[Array, Array]:
+def _linearize(basis: Array, _: Array, data: tuple[Array, Array]) -> tuple[Array, Array]:
     rotated, x = manifold.rotated(data[0], basis), manifold.origin(basis)
     change = partial(_diagonals, rotated=rotated, signs=data[1])
     back = jax.linear_transpose(change, x)

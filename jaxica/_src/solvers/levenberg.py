@@ -18,8 +18,11 @@ class Problem(NamedTuple):
 
     cost: Callable[[Any, Any], Array]
     """The sum of squared residuals."""
-    linearize: Callable[[Any, Any], tuple[Array, Array | Operator]]
-    """`-J^T r` and `J^T J`, whose diagonal is of order one, as a matrix or an operator."""
+    linearize: Callable[[Any, Array, Any], tuple[Array, Array | Operator]]
+    """`-J^T r` and `J^T J`, whose diagonal is of order one, as a matrix or an operator.
+
+    Its second argument says that the residual has stopped shrinking fast, where the full Hessian does better.
+    """
     retract: Callable[[Any, Array, Any], Any]
     final: Callable[[Any], Array | bool] = lambda _: True
     """Whether a descent may end at this point."""
@@ -35,6 +38,7 @@ class _State(NamedTuple):
     fit: Fit
     damping: Array
     steps: Array
+    near: Array
 
 
 def rounding_level(x: Array) -> float:
@@ -48,10 +52,10 @@ def levenberg_marquardt(
     """Descend until a step promises less than `tolerance` times the cost."""
 
     def step(state: _State, constants: Any) -> _State:
-        (point, cost, _), damping, steps = state
+        (point, cost, _), damping, steps, near = state
         data, tolerance = constants
         eps = epsilon(cost)
-        descent, normal = problem.linearize(point, data)
+        descent, normal = problem.linearize(point, near, data)
         if callable(normal):
             move = jax.scipy.sparse.linalg.cg(
                 lambda x: normal(x) + damping * x, descent, tol=1e-3, maxiter=100
@@ -69,9 +73,11 @@ def levenberg_marquardt(
         done = (promised <= tolerance * cost + (4 * eps) ** 2) | (better & (new < rounding_level(cost) / 10))
         factor = jnp.where(better, jnp.maximum(1 - (2 * gain - 1) ** 3, 0.1), 6)
         fit = Fit(*select(better, (trial, new), (point, cost)), done & problem.final(point))
-        return _State(fit, jnp.maximum(damping * factor, 2 * eps), steps + 1)
+        return _State(
+            fit, jnp.maximum(damping * factor, 2 * eps), steps + 1, better & (promised < 0.3 * cost)
+        )
 
     cost = problem.cost(start, data)
     damping = jnp.clip(cost, 10 * epsilon(cost), 1e-2)
-    state = _State(Fit(start, cost, jnp.array(False)), damping, jnp.array(0))
+    state = _State(Fit(start, cost, jnp.array(False)), damping, jnp.array(0), jnp.array(False))
     return iterate(lambda s: ~s.fit.converged & (s.steps < max_steps), step, state, (data, tolerance)).fit

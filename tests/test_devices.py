@@ -1,0 +1,120 @@
+"""Sharding, several processes, and the program that a GPU would run."""
+
+import os
+import re
+import socket
+import subprocess
+import sys
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+
+import jaxica
+from jaxica._src.batching import tiles
+from tests import problems
+
+SETUP = """
+import re, sys, jax, numpy as np, jaxica
+from jax.sharding import AxisType, NamedSharding, PartitionSpec as P
+from tests import problems, reference
+rng = np.random.default_rng(0)
+a = problems.spread_columns(rng, 3, 4)
+y = problems.observed(rng, np.tile(a, (4, 1, 1)), 40_000).astype(np.float32)
+"""
+
+SHARDED = """
+for kind in AxisType.Auto, AxisType.Explicit:
+    mesh = jax.make_mesh((4,), ("d",), axis_types=(kind,))
+    batch = jax.device_put(y, NamedSharding(mesh, P("d")))
+    compiled = jax.jit(lambda y: jaxica.identify(y, 4)).lower(batch).compile()
+    assert not re.search("all-gather|all-to-all|all-reduce", compiled.as_text())
+    mixture = compiled(batch)
+    assert mixture.mixing.sharding.shard_shape((4, 3, 4)) == (1, 3, 4)
+    assert problems.degrees(a, mixture.mixing).max() < 3
+    assert jaxica.separate(batch, mixture).sharding.shard_shape((4, 4, 40_000)) == (1, 4, 40_000)
+
+    recording = jax.device_put(y[0], NamedSharding(mesh, P(None, "d")))
+    compiled = jax.jit(jaxica.cumulant).lower(recording).compile()
+    assert "40000]" not in compiled.as_text()
+    np.testing.assert_allclose(compiled(recording), reference.cumulant(y[0].astype(float)), atol=1e-3)
+"""
+
+DISTRIBUTED = """
+jax.distributed.initialize(sys.argv[1], 2, int(sys.argv[2]), coordinator_bind_address=sys.argv[1])
+mesh = jax.make_mesh((2,), ("d",))
+recording = jax.make_array_from_callback(y[0].shape, NamedSharding(mesh, P(None, "d")), lambda i: y[0][i])
+mixture = jaxica.identify(recording, 4)
+assert mixture.ok and problems.degrees(a, mixture.mixing).max() < 3
+"""
+
+
+def start(script, n_devices, *args):
+    environment = {**os.environ, "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(n_devices)}
+    return subprocess.Popen(
+        [sys.executable, "-c", SETUP + script, *args], env=environment, stderr=subprocess.PIPE, text=True
+    )
+
+
+def finish(*processes):
+    try:
+        for process in processes:
+            errors = process.communicate(timeout=200)[1]
+            assert process.returncode == 0, errors
+    finally:
+        for process in processes:
+            process.kill()
+
+
+def test_sharded_samples_are_never_gathered():
+    finish(start(SHARDED, 4))
+
+
+def test_two_processes_share_one_recording():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    finish(*(start(DISTRIBUTED, 1, address, str(rank)) for rank in range(2)))
+
+
+def default(y):
+    return jaxica.separate(y, jaxica.identify(y, 6))
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype"),
+    [
+        (jax.grad(lambda y: default(y).sum()), np.float32),
+        (partial(jaxica.identify, n_sources=6, **problems.AS_PRINTED), np.complex64),
+    ],
+)
+def test_cuda_lowering_has_no_callback_no_tf32_and_no_loop_over_the_batch(function, dtype):
+    def lowered(size):
+        y = jax.ShapeDtypeStruct((size, 4, 5000), dtype)
+        return jax.export.export(jax.jit(function), platforms=["cuda"])(y).mlir_module()
+
+    text = lowered(100_000)
+    targets = re.findall(r"custom_call @(\w+)", text)
+    assert not [name for name in targets if "callback" in name or "lapack" in name]
+    products = [line for line in text.splitlines() if "dot_general" in line and " = stablehlo" in line]
+    assert products
+    assert all("HIGHEST" in line for line in products)
+    assert text.count("\n") < 200_000  # fewer lines than two for each member
+
+
+def test_the_accelerator_schedule_gives_the_same_answer(monkeypatch):
+    """Overlapping tiles, and loops that gather their unfinished members, run here on whatever device there is."""
+    rng = np.random.default_rng(1)
+    a = problems.columns(rng, 151, 3, 4)
+    c = problems.exact(a, problems.kurtoses(rng, 151, 4))
+    jaxpr = jax.make_jaxpr(lambda c: jaxica.decompose(c, 4).mixing)(c[0])
+    monkeypatch.setattr(tiles, "_TILE_BYTES", 100 * tiles._largest_bytes(jaxpr.jaxpr))
+    inner = next(
+        e
+        for j in jax.extend.core.subjaxprs(jaxpr.jaxpr)
+        for e in j.eqns
+        if e.primitive.name == "jaxica_tiled"
+    )
+    mixing = jax.jit(partial(tiles._run, jaxpr=inner.params["jaxpr"], on_cpu=False))(c)[0]
+    assert np.percentile(problems.degrees(a, mixing).max(1), 95) < 0.01

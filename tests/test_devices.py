@@ -103,7 +103,7 @@ def test_cuda_lowering_has_no_callback_no_tf32_and_no_loop_over_the_batch(functi
     assert text.count("\n") < 200_000  # fewer lines than two for each member
 
 
-def test_the_accelerator_schedule_gives_the_same_answer(monkeypatch):
+def test_the_accelerator_schedule_gives_the_same_answer(x64, monkeypatch):
     """Overlapping tiles, and loops that gather their unfinished members, run here on whatever device there is."""
     rng = np.random.default_rng(1)
     a = problems.columns(rng, 151, 3, 4)
@@ -117,4 +117,4 @@ def test_the_accelerator_schedule_gives_the_same_answer(monkeypatch):
         if e.primitive.name == "jaxica_tiled"
     )
     mixing = jax.jit(partial(tiles._run, jaxpr=inner.params["jaxpr"], on_cpu=False))(c)[0]
-    assert np.percentile(problems.degrees(a, mixing).max(1), 95) < 0.01
+    assert problems.degrees(a, mixing).max() < 1e-3

@@ -12,6 +12,7 @@ from jaxica._src.linalg import nonzero, norm, root, unit_columns
 from jaxica._src.mixture import Mixture, Posterior
 from jaxica._src.options import Plan
 from jaxica._src.refine import model
+from jaxica._src.refine.cumulant_fit import plain_goal
 from jaxica._src.refine.likelihood import fit_likelihood
 from jaxica._src.statistics.whitening import Statistics
 from jaxica._src.status import Status
@@ -39,8 +40,7 @@ def assemble(
         used = jnp.ones(y.shape[-1], bool) if mask is None else mask
         columns, laws, improved = fit_likelihood(statistics.white(y, mask), used, statistics.live, columns)
 
-    size = nonzero(norm(statistics.cumulant))
-    target = model.Target(statistics.cumulant / size, None, 0 * size)
+    target, size, _ = plain_goal(statistics.cumulant)
     terms = model.with_kurtoses(columns, target)
     mixing = statistics.from_white @ columns
     lengths = norm(mixing, 0)

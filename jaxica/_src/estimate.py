@@ -12,7 +12,7 @@ from jaxica._src.diagnostics.determinacy import columns_determined, freedom, pai
 from jaxica._src.linalg import norm, unit_columns
 from jaxica._src.options import Plan
 from jaxica._src.refine import model
-from jaxica._src.refine.cumulant_fit import Effort, Goal, fit_cumulant, goal
+from jaxica._src.refine.cumulant_fit import Effort, Goal, fit_cumulant, goal, plain_goal
 from jaxica._src.solvers.levenberg import rounding_level
 from jaxica._src.statistics.whitening import Statistics
 from jaxica._src.status import Status
@@ -110,13 +110,11 @@ def estimate(
     sampled = statistics.spread is not None
     raw = sampled and not plan.whiten
     weighted = plan.fits and not raw and model.is_dense(plan.n_axes, plan.n_sources, plan.complex)
-    white = goal(
-        statistics.cumulant, statistics.spread, statistics.count, plan.n_sources, plan.complex, weighted
-    )
+    white = goal(statistics, plan.n_sources, weighted)
     cumulant, target = statistics.cumulant, white.target
     if raw:
         cumulant = statistics.sensor_cumulant()
-        target = goal(cumulant, None, statistics.count, plan.n_sources, plan.complex, False).target
+        target = plain_goal(cumulant).target
     elif init is not None:
         init = statistics.to_white @ init
 

@@ -30,6 +30,15 @@ def add_diagonal(matrix: Array, diagonal: Array | float) -> Array:
     return matrix + jnp.eye(len(matrix), dtype=matrix.dtype) * jnp.asarray(diagonal, matrix.dtype)
 
 
+def product(a: Array, b: Array) -> Array:
+    """`a @ b` for matrices. A short sum is spelt out, as it then fuses and a library call would cost more."""
+    if a.shape[-1] > 8:
+        return a @ b
+    return sum(
+        (a[..., :, k, None] * b[..., None, k, :] for k in range(1, a.shape[-1])), a[..., :1] * b[..., :1, :]
+    )
+
+
 def cholesky(matrix: Array) -> Array:
     return lax.linalg.cholesky(matrix, symmetrize_input=False)
 

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxica._src.linalg import nonzero, squared, unit_columns
+from jaxica._src.linalg import nonzero, product, squared, unit_columns
 from jaxica._src.statistics.hermitian import unpack
 
 _SQUARINGS = 6
@@ -17,7 +17,7 @@ def dominant_columns(packed: Array, complex: bool) -> Array:
 
     def square(_: int, m: Array) -> Array:
         m = m * lax.stop_gradient(lax.rsqrt(nonzero(squared(m).sum((1, 2), keepdims=True)))).astype(m.dtype)
-        return m @ m
+        return product(m, m)
 
     powers = lax.fori_loop(0, _SQUARINGS, square, jnp.moveaxis(unpack(packed, complex), -1, 0))
     longest = jnp.argmax(jnp.diagonal(powers, axis1=1, axis2=2).real, axis=1)

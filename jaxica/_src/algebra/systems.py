@@ -3,20 +3,39 @@
 Only the distinct entries of each map are formed.
 """
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxica._src.algebra.detectors import gamma
+from jaxica._src.linalg import add_diagonal, cholesky, nonzero
 from jaxica._src.precision import epsilon
 from jaxica._src.solvers.eigenspace import eigenspace, spectrum
 from jaxica._src.statistics.hermitian import pack, take, triangle, unpack
 
+_ROUGH_MATRICES = 8
+
+
+def _rough_null_space(gram: Array, count: int) -> Array:
+    """Two steps of inverse iteration cost a fraction of `eigh`, and a few matrices are enough for a start."""
+    factor = cholesky(
+        add_diagonal(gram, len(gram) ** 0.5 * 4 * epsilon(gram) * nonzero(gram.diagonal().max()))
+    )
+    null = jnp.asarray(
+        np.random.default_rng(0).normal(size=(len(gram), min(count, _ROUGH_MATRICES))), gram.dtype
+    )
+    return lax.fori_loop(
+        0, 2, lambda _, x: jnp.linalg.qr(jax.scipy.linalg.cho_solve((factor, True), x))[0], null
+    )
+
 
 def _null_space(system: Array, count: int, rough: bool) -> Array:
     gram = system.T @ system
+    if rough:
+        return _rough_null_space(gram, count)
     values, vectors = spectrum(gram)
-    if not rough and count < len(gram):
+    if count < len(gram):
         # The Gram matrix squares the condition number; a step on the unsquared residual wins it back.
         null, rest, fixed = vectors[:, :count], vectors[:, count:], lax.stop_gradient(system)
         floor = epsilon(values) * values[-1] + jnp.finfo(values.dtype).tiny
@@ -55,7 +74,7 @@ def psi_system(h: Array, rough: bool) -> Array:
     system = _minors(h[..., None], h[..., None, :], (i, n), (j, k)).reshape(-1, n_sources**2)
     if jnp.iscomplexobj(h):
         system = jnp.concatenate([system.real, system.imag])
-    w = _null_space(system, n_sources, rough).reshape((n_sources,) * 3)
+    w = _null_space(system, n_sources, rough).reshape(n_sources, n_sources, -1)
     return (w + w.swapaxes(0, 1)) / 2
 
 

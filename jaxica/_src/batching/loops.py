@@ -32,6 +32,7 @@ def iterate(unfinished: Callable[[T], Array], step: Callable[[T, Any], T], state
         return lax.while_loop(unfinished, lambda s: step(s, data), state)
 
     @loop.def_vmap
+    @full_precision
     def batched(size: int, mapped: Any, *args: Any) -> tuple[T, Any]:
         state, data = jax.tree.map(
             lambda x, m: x if m else lax.broadcast(x, (size,)), list(args), list(mapped)

@@ -19,6 +19,7 @@ from jax.interpreters import ad, batching, mlir
 T = TypeVar("T")
 
 _TILE_BYTES = 2**28  # for the largest temporary of a tile on an accelerator
+_SAFE_BATCH = 8  # LAPACK batches of this size do not deadlock
 
 _tiled_p = core.Primitive("jaxica_tiled")
 _tiled_p.multiple_results = True
@@ -48,9 +49,13 @@ def _run(*args: Array, jaxpr: Any, on_cpu: bool) -> list[Array]:
         return [jnp.zeros((0, *x.shape), x.dtype) for x in jaxpr.out_avals]
     if size == 1:
         return [x[None] for x in function(*(x[0] for x in args))]
-    if on_cpu:  # one member at a time stays in cache and stops its loops as soon as it can
+    # Taking one member copies it. For a few long recordings, that is more than all their temporaries.
+    long = size <= _SAFE_BATCH and max(x.size * x.dtype.itemsize for x in args) > size**2 * 2**18
+    if on_cpu and not long:  # one member at a time stays in cache and stops its loops as soon as it can
         return lax.map(lambda member: function(*member), args)
-    n_tiles = -(-size * _largest_bytes(jaxpr.jaxpr) // _TILE_BYTES)
+    n_tiles = 1 if on_cpu else -(-size * _largest_bytes(jaxpr.jaxpr) // _TILE_BYTES)
+    if n_tiles == 1:
+        return jax.vmap(function)(*args)
     tile = -(-size // n_tiles)
 
     def step(i: Array, results: list[Array]) -> list[Array]:
@@ -125,6 +130,7 @@ def _transpose(cotangents: Sequence[Any], *args: Any, jaxpr: Any) -> list[Array 
 
 _tiled_p.def_impl(lambda *args, jaxpr: jax.jit(partial(_tiled_p.bind, jaxpr=jaxpr))(*args))
 _tiled_p.def_abstract_eval(_shapes)
+_tiled_p.is_high = lambda *_, **__: False  # type: ignore[method-assign]  # `_run` lowers the jaxpr itself
 mlir.register_lowering(_tiled_p, mlir.lower_fun(partial(_run, on_cpu=False)))
 mlir.register_lowering(_tiled_p, mlir.lower_fun(partial(_run, on_cpu=True)), platform="cpu")
 batching.fancy_primitive_batchers[_tiled_p] = _batch

@@ -14,6 +14,7 @@ from jaxica._src.refine.model import Target, Terms
 from jaxica._src.refine.restarts import shaken, swapped
 from jaxica._src.solvers.implicit import implicit_root, with_derivatives
 from jaxica._src.solvers.levenberg import Fit, levenberg_marquardt
+from jaxica._src.statistics.whitening import Statistics
 
 _HEAT = 0.01  # the ridge at which a search begins
 
@@ -28,22 +29,31 @@ class Goal(NamedTuple):
     """The sampling noise expected in each entry of the target."""
 
 
-def goal(
-    cumulant: Array, spread: Array | None, count: Array, n_sources: int, complex: bool, weighted: bool
-) -> Goal:
+def _unit_goal(cumulant: Array, weight: Array | None, variance: Array, n_sources: int) -> Goal:
+    size = nonzero(norm(cumulant))
+    return Goal(Target(cumulant / size, weight, n_sources * variance / size**2), size, variance / size**2)
+
+
+def plain_goal(cumulant: Array) -> Goal:
+    return _unit_goal(cumulant, None, jnp.zeros((), cumulant.dtype), 0)
+
+
+def goal(statistics: Statistics, n_sources: int, weighted: bool) -> Goal:
     """Away from the model's own tangent space, a sample cumulant's error has roughly the covariance
     `spread (x) spread`. Weighting each side by an inverse of `spread` therefore needs no noise model."""
-    weight, variance = None, jnp.zeros((), cumulant.dtype)
-    if spread is not None:
-        if weighted:
-            half = inverse_root(add_diagonal(spread * (len(spread) / nonzero(jnp.trace(spread))), _SHRINK))
-            weight = add_diagonal(half.T @ half, _FLOOR)
-            weight = weight * (len(weight) / jnp.trace(weight))
-            cumulant, spread = weight @ cumulant @ weight, weight @ spread @ weight
-        variance = (4 if complex else 6) * (jnp.trace(spread) / len(spread)) ** 2 / nonzero(count)
-    size = nonzero(norm(cumulant))
-    variance = variance / size**2
-    return Goal(Target(cumulant / size, weight, n_sources * variance), size, variance)
+    cumulant, spread, weight = statistics.cumulant, statistics.spread, None
+    if spread is None:
+        return plain_goal(cumulant)
+    rank = statistics.live.sum().astype(cumulant.dtype)
+    n_live = nonzero(rank**2 if statistics.complex else rank * (rank + 1) / 2)
+    if weighted:
+        half = inverse_root(add_diagonal(spread * (n_live / nonzero(jnp.trace(spread))), _SHRINK))
+        weight = add_diagonal(half.T @ half, _FLOOR)
+        cumulant, spread = weight @ cumulant @ weight, weight @ spread @ weight
+    variance = (
+        (4 if statistics.complex else 6) * (jnp.trace(spread) / n_live) ** 2 / nonzero(statistics.count)
+    )
+    return _unit_goal(cumulant, weight, variance, n_sources)
 
 
 class Effort(NamedTuple):
@@ -102,9 +112,10 @@ def fit_cumulant(
             columns = only_if(
                 count >= n_starts, lambda _, d: swapped(*d), columns, (best.point, target, stale)
             )
-        terms = model.with_kurtoses(columns, target)
+        resume = effort.hot & (count >= n_starts) & (stale == 0) & ~best.converged  # it ran out of steps
+        terms = model.with_kurtoses(jnp.where(resume, best.point.columns, columns), target)
         if effort.hot:  # but for the caller's own start
-            terms = terms._replace(heat=jnp.where(count >= n_starts - 1, _HEAT, terms.heat))
+            terms = terms._replace(heat=jnp.where((count >= n_starts - 1) & ~resume, _HEAT, terms.heat))
         fit = levenberg_marquardt(model.LEAST_SQUARES, terms, target, max_steps, 1e-17 if double else 1e-5)
         # On a tie the earlier start stays, which may be the caller's.
         gained = fit.cost < 0.999 * best.cost
@@ -112,7 +123,12 @@ def fit_cumulant(
         if effort.hot:
             other = _differ(fit.point.columns, best.point.columns)
             rival = jnp.where(other, jnp.minimum(rival, jnp.maximum(fit.cost, best.cost)), rival)
-        return Search(select(lower, fit, best), rival, count + 1, jnp.where(gained, 0, stale + 1))
+        return Search(
+            select(lower, fit, best),
+            rival,
+            count + 1,
+            jnp.where(gained & (~resume | (fit.cost < best.cost / 2)), 0, stale + 1),
+        )
 
     def unfinished(state: tuple[Search, Array]) -> Array:
         (best, _, count, stale), level = state

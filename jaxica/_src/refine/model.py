@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxica._src.linalg import add_diagonal, nonzero, root, solve_definite, squared, unit_columns
+from jaxica._src.linalg import add_diagonal, nonzero, product, root, solve_definite, squared, unit_columns
 from jaxica._src.precision import epsilon
 from jaxica._src.solvers.implicit import DENSE_LIMIT, Operator
 from jaxica._src.solvers.levenberg import Problem
@@ -74,10 +74,14 @@ def with_kurtoses(columns: Array, target: Target) -> Terms:
     return Terms(columns, kurtoses, jnp.zeros_like(target.ridge))
 
 
+def _own_directions(columns: Array) -> list[Array]:
+    return [to_real(columns), to_real(1j * columns)] if jnp.iscomplexobj(columns) else [columns]
+
+
 def stiff_directions(terms: Terms, target: Target) -> Array:
-    """Rows `v` that each add `(v . u_r)^2` to the cost of a step: the ridge, and a complex column's idle phase."""
-    ridge = 4 * root(target.ridge + terms.heat) * to_real(terms.columns)
-    return jnp.stack([ridge, to_real(1j * terms.columns)]) if jnp.iscomplexobj(terms.columns) else ridge[None]
+    """Rows `v` that each add `(v . u_r)^2` to a step's cost: the ridge, and a complex column's idle phase."""
+    along, *phase = _own_directions(terms.columns)
+    return jnp.stack([4 * root(target.ridge + terms.heat) * along, *phase])
 
 
 def _normal_operator(columns: Array, stiff: Array) -> Operator:
@@ -86,52 +90,56 @@ def _normal_operator(columns: Array, stiff: Array) -> Operator:
     power = squared(overlap).astype(overlap.dtype)
     cube, square = power * overlap, overlap * overlap
 
-    def product(u: Array) -> Array:
+    def multiply(u: Array) -> Array:
         step = from_real(u, columns)
         moved = step.conj().T @ columns
         image = 4 * (step @ cube + columns @ (2 * power * moved + square * moved.conj()))
         return to_real(image) + (stiff * (stiff * u).sum(1, keepdims=True)).sum(0)
 
-    return product
+    return multiply
 
 
-def _bending(terms: Terms, error: Array, b: Array, slopes: Array, hessian: Array) -> Array:
-    """What the residual adds to each column's block `(R, d, d)` of the normal matrix to make it Newton's."""
-    own = (
-        to_real(jnp.stack([terms.columns, 1j * terms.columns], -1))
-        if jnp.iscomplexobj(terms.columns)
-        else terms.columns[..., None]
+def _bending(terms: Terms, error: Array, b: Array, pull: Array, slopes: Array, hessian: Array) -> Array:
+    """What the residual adds to each column's block `(d, R, d)` of the normal matrix to make it Newton's."""
+    identity = jnp.eye(slopes.shape[1], dtype=b.dtype)[:, None]
+    block = (
+        slopes[..., None] * jnp.tensordot(error, slopes, 1).mT[:, None]
+        + pull[:, None, :, None] * hessian[:, :, None]
     )
-    identity, pull = jnp.eye(len(own), dtype=b.dtype), error @ b
-    across = identity - jnp.einsum("irk,jrk->rij", own, own)
-    block = jnp.einsum("nir,njr->rij", slopes, jnp.tensordot(error, slopes, 1)) + jnp.tensordot(
-        pull.T, hessian, 1
-    )
-    block -= 2 * (b * pull).sum(0)[:, None, None] * identity
-    return across @ block @ across * (-2 / nonzero(terms.kurtoses))[:, None, None]
+    block = (block - 2 * (b * pull)[:, None, :, None] * identity).sum(0)
+    # Only moves across a column bend the model: its own direction, and its phase, are projected out.
+    for v in _own_directions(terms.columns):
+        image = sum(block[..., k] * v[k] for k in range(len(v)))
+        image -= v * (v * image).sum(0) / 2
+        block -= v[..., None] * image.T + image[..., None] * v.T
+    return block * (-2 / nonzero(terms.kurtoses))[:, None]
 
 
 def linearize(terms: Terms, near: Array | None, target: Target) -> tuple[Array, Array | Operator]:
     columns, x, stiff = terms.columns, to_real(terms.columns), stiff_directions(terms, target)
     size, n_sources = x.shape
     shrink = 4 * (target.ridge + terms.heat) * terms.kurtoses * x
-    b, pull = jax.vjp(lambda x: features(from_real(x, columns), target), x)
-    error = target.cumulant - (b * terms.kurtoses) @ b.T
+    b, back = jax.vjp(lambda x: features(from_real(x, columns), target), x)
+    pull = (error := target.cumulant - (b * terms.kurtoses) @ b.T) @ b
     if not is_dense(*columns.shape, jnp.iscomplexobj(columns)):
-        return 2 * pull(error @ b)[0] - shrink, _normal_operator(columns, stiff)
+        return 2 * back(pull)[0] - shrink, _normal_operator(columns, stiff)
 
     # The features are quadratic, so their slopes are a constant tensor times the columns.
     hessian = _weighted(jnp.asarray(curvature(len(columns), jnp.iscomplexobj(columns)), x.dtype), target)
-    slopes = jnp.tensordot(hessian, x, 1)
+    slopes = product(hessian.reshape(-1, size), x).reshape(-1, size, n_sources)
     flat = slopes.reshape(len(slopes), -1)
-    cross = (flat.T @ b).reshape(size, n_sources, n_sources)
     blocks = sum(v[:, :, None] * v.T for v in stiff)
     if near is not None:
-        blocks += jnp.where(near, _bending(terms, error, b, slopes, hessian), 0).swapaxes(0, 1)
-    normal = 2 * (flat.T @ flat).reshape(x.shape * 2) * (b.T @ b)[:, None]
-    normal += 2 * cross[:, :, None] * cross.transpose(2, 0, 1)
-    normal += blocks[..., None] * jnp.eye(n_sources, dtype=x.dtype)[:, None]
-    return 2 * (slopes * (error @ b)[:, None]).sum(0) - shrink, normal.reshape(x.size, x.size)
+        blocks += jnp.where(near & (terms.heat == 0), _bending(terms, error, b, pull, slopes, hessian), 0)
+    cross = flat.T @ b
+    # Tiling the small factors keeps the rows of the big one contiguous.
+    mirrored = cross.reshape(size, n_sources, n_sources).transpose(2, 0, 1).reshape(n_sources, -1)
+    normal = (flat.T @ flat).reshape(size, n_sources, -1) * jnp.tile(b.T @ b, size)
+    normal += jnp.tile(cross, size).reshape(normal.shape) * mirrored
+    normal = 2 * normal + (blocks[..., None] * jnp.eye(n_sources, dtype=x.dtype)[:, None]).reshape(
+        normal.shape
+    )
+    return 2 * (slopes * pull[:, None]).sum(0) - shrink, normal.reshape(x.size, x.size)
 
 
 def retract(terms: Terms, u: Array, target: Target) -> Terms:

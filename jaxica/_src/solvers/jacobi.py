@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxica._src.linalg import nonzero, squared
+from jaxica._src.linalg import squared
 from jaxica._src.precision import epsilon
 from jaxica._src.statistics.hermitian import take
 
@@ -23,25 +23,35 @@ def _partners(n: int) -> np.ndarray:
     return partner.astype(np.int32)
 
 
+def _halved(x: Array, y: Array, metric: Array | float) -> tuple[Array, Array]:
+    """A vector at half the angle of `(x, y)`, which is circular for `metric` 1 and hyperbolic for -1."""
+    length = jnp.sqrt(x * x + metric * y * y)
+    return jnp.where(x < 0, jnp.abs(y), length + x), jnp.where(
+        x < 0, jnp.where(y < 0, x - length, length - x), y
+    )
+
+
 def _rotations(m: Array, partner: Array, signs: Array | None, phase: Array, off: bool) -> tuple[Array, Array]:
-    """The best `column_i <- cos_i column_i + sin_i column_partner(i)` for each disjoint pair, in a set of norm 1."""
-    own = jnp.arange(len(m), dtype=partner.dtype)
+    """The best `q_i <- cos_i q_i + sin_i q_partner(i)` for each disjoint pair, in a set of norm 1."""
+    n, own = len(m), jnp.arange(len(m), dtype=partner.dtype)
     low, high = jnp.minimum(own, partner), jnp.maximum(own, partner)
-    unlike = jnp.zeros(len(m), bool) if signs is None else signs != take(signs, partner)
-    first, second = take(m, low, low).real, take(m, high, high).real
-    gap = first + jnp.where(unlike[:, None], second, -second)
-    coupling = 2 * (take(m, low, high) * phase).real
-    gg, cc, gc = (gap * gap).sum(1), (coupling * coupling).sum(1), 2 * (gap * coupling).sum(1)
-    x, y = (cc - gg, -gc) if off else (gg - cc, gc)
+    metric = jnp.ones(n, m.real.dtype) if signs is None else signs * take(signs, partner)
+    flat = m.reshape(n * n, -1)
+    gap = take(flat, low * (n + 1)).real - metric[:, None] * take(flat, high * (n + 1)).real
+    coupling = 2 * (take(flat, low * n + high) * phase).real
+    # The gap is the only part of the diagonal that a rotation changes. A hyperbolic one gives it a least
+    # value and no greatest, so both objectives seek that.
+    x, y = (gap * gap - metric[:, None] * coupling * coupling).sum(1), 2 * (gap * coupling).sum(1)
+    x, y = jnp.where(metric < 0, 1.0, -1 if off else 1) * x, jnp.where(off | (metric < 0), -y, y)
+    y = jnp.where(metric < 0, jnp.clip(y, -0.99 * x, 0.99 * x), y)
 
     eps = 4 * epsilon(m)
-    decided = x * x + y * y > (eps * (gg + cc + eps)) ** 2  # else the angle would be rounding noise
-    angle = jnp.where(decided & (own != partner), jnp.arctan2(y, x) / 4, 0)
-    cos, sin = jnp.cos(angle), jnp.where(own == low, 1, -1) * jnp.sin(angle)
-    if signs is not None:  # either objective wants the least of the gap, as the other diagonal term is fixed
-        angle = -jnp.arctanh(jnp.clip(gc / nonzero(gg + cc), -0.99, 0.99)) / 4
-        cos, sin = jnp.where(unlike, jnp.cosh(angle), cos), jnp.where(unlike, jnp.sinh(angle), sin)
-    return cos.astype(m.dtype), sin.astype(m.dtype) * jnp.where(own == low, phase, phase.conj())
+    decided = (x * x + y * y > (eps * ((gap * gap + coupling * coupling).sum(1) + eps)) ** 2) & (
+        own != partner
+    )
+    x, y = _halved(*_halved(jnp.where(decided, x, 1), jnp.where(decided, y, 0), metric), metric)
+    cos, sin = lax.optimization_barrier(jnp.stack([x, y]) * lax.rsqrt(x * x + metric * y * y))
+    return cos.astype(m.dtype), sin.astype(m.dtype) * jnp.where(own == low, phase, -metric * phase.conj())
 
 
 def jacobi(
@@ -58,9 +68,10 @@ def jacobi(
         m, basis, count, quiet = state
         partner = take(partners, lax.rem(lax.div(count, len(phases)), len(partners)))
         cos, sin = _rotations(m, partner, signs, take(phases, lax.rem(count, len(phases))), off)
-        m = cos[:, None, None] * m + sin.conj()[:, None, None] * take(m, partner)
-        m = m.swapaxes(0, 1)
-        m = (cos[:, None, None] * m + sin[:, None, None] * take(m, partner)).conj()
+        rows = m.reshape(n, -1)
+        rows = lax.optimization_barrier(cos[:, None] * rows + sin.conj()[:, None] * take(rows, partner))
+        m = rows.reshape(m.shape)
+        m = cos[:, None] * m + sin[:, None] * take(m, np.s_[:], partner)
         basis = cos[:, None] * basis + sin[:, None] * take(basis, partner)
         return m, basis, count + 1, jnp.where(squared(sin).max() <= tolerance**2, quiet + 1, 0)
 

@@ -119,7 +119,7 @@ def solve_jointly(
 
     if solver in ("auto", "jacobi"):
         sweeps = 6 if rough else 20 if off and solver == "auto" else 300
-        found = Solution(*jacobi(fixed, signs, off, sweeps, 0.05 if rough else 0.3 * eps**0.6))
+        found = Solution(*jacobi(fixed, signs, off, sweeps, 0.05 if rough else eps**0.6))
         descended = ~found.converged & (solver == "auto")
         if solver == "auto" and not rough:
             found = only_if(descended, partial(descend, rounds=1 if off else 20), found, (fixed, signature))

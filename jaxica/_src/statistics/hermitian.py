@@ -30,7 +30,7 @@ def positions(n: int) -> np.ndarray:
     return index
 
 
-def take(x: Array, *index: np.ndarray | Array) -> Array:
+def take(x: Array, *index: np.ndarray | Array | slice) -> Array:
     """`x[index]` for indices known to be valid, which spares the compiled code their checks."""
     return x.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 

@@ -1,13 +1,12 @@
 """What `refine="likelihood"` gains: `python -m bench.likelihood [--runs N] [PART ...]`."""
 
-import argparse
 import time
-import warnings
 
 import jax
 import numpy as np
 
 import jaxica
+from bench.harness import choose
 from bench.published import AS_PRINTED, PUBLISHED, error_db, simulation
 from jaxica import metrics, simulate
 from tests import reference
@@ -130,17 +129,9 @@ def speed(runs):
 
 
 def main():
-    parts = {part.__name__: part for part in (published, overcomplete, square, errors, speed)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}; all by default")
-    parser.add_argument("--runs", type=int, default=16)
-    args = parser.parse_args()
-    if unknown := set(args.parts) - set(parts):
-        parser.error(f"unknown part: {', '.join(sorted(unknown))}")
-    warnings.simplefilter("ignore")
-    for part in args.parts or parts:
-        parts[part](args.runs)
-        print()
+    parts, args = choose(__doc__, [published, overcomplete, square, errors, speed], runs=16)
+    for part in parts:
+        part(args.runs)
 
 
 if __name__ == "__main__":

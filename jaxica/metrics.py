@@ -19,7 +19,7 @@ def _unit(a: Array) -> Array:
 @jax.jit
 @full_precision
 def match(truth: ArrayLike, estimate: ArrayLike) -> Array:
-    """For each column of `truth` `(..., J, R)`, the index of its column in `estimate`: the best assignment."""
+    """For each column of `truth` `(..., J, R)`, the index of its best match in `estimate`, one to one."""
     a, b = as_float(truth), as_float(estimate)
     if a.shape[-2] != b.shape[-2] or a.shape[-1] > b.shape[-1]:
         raise ValueError(
@@ -46,7 +46,7 @@ def match_columns(truth: ArrayLike, estimate: ArrayLike) -> Array:
 
 @jax.jit
 def angular_error(truth: ArrayLike, estimate: ArrayLike) -> Array:
-    """`(..., R)`: the angle in radians between each true column and its match; a right angle for a zero one."""
+    """`(..., R)`: the angle in radians from each true column to its match; a right angle for a zero one."""
     along = match_columns(truth, estimate)
     return jnp.arctan2(jnp.linalg.norm(truth - along, axis=-2), jnp.linalg.norm(along, axis=-2))
 

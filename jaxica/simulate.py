@@ -85,7 +85,7 @@ def circular_array(n_sensors: int, radius: float = 0.55) -> Array:
 
 @full_precision
 def steering(positions: ArrayLike, azimuth: ArrayLike, elevation: ArrayLike = 0.0) -> Array:
-    """Unit steering vectors `(..., J, R)` for planar `positions` `(J, 2)` and angles `(..., R)` in radians."""
+    """Unit steering vectors `(..., J, R)` for `positions` `(J, 2)` and angles `(..., R)` in radians."""
     direction = (
         jnp.stack([jnp.cos(azimuth), jnp.sin(azimuth)], -2) * jnp.cos(jnp.atleast_1d(elevation))[..., None, :]
     )

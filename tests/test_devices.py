@@ -104,7 +104,7 @@ def test_cuda_lowering_has_no_callback_no_tf32_and_no_loop_over_the_batch(functi
 
 
 def test_the_accelerator_schedule_gives_the_same_answer(x64, monkeypatch):
-    """Overlapping tiles, and loops that gather their unfinished members, run here on whatever device there is."""
+    """Overlapping tiles, and loops that gather their unfinished members, run on any device."""
     rng = np.random.default_rng(1)
     a = problems.columns(rng, 151, 3, 4)
     c = problems.exact(a, problems.kurtoses(rng, 151, 4))

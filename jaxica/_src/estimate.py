@@ -73,7 +73,7 @@ def _status(
     misfit, slack = model.misfit(terms, white.target), freedom(statistics, plan.n_sources)
     sampled = statistics.spread is not None
     if plan.method == "jade":
-        determined = pairs_determined(terms.kurtoses * white.size, statistics.count, plan.complex)
+        determined = pairs_determined(terms.kurtoses * white.size, statistics.n_samples, plan.complex)
         determined |= plan.n_sensors == 1
     else:
         # Theory misses heavy tails and correlated samples, and the misfit has few degrees of freedom and
@@ -83,7 +83,7 @@ def _status(
         determined = columns_determined(terms, white.target, statistics, variance) & ~(
             found.margin < 4 * variance
         )
-    determined &= statistics.count >= _FEWEST * plan.n_axes
+    determined &= statistics.n_samples >= _FEWEST * plan.n_axes
     converged = found.converged & (misfit <= (1 if plan.fits else 100) * level if strict else True)
 
     limits = [max_sources(j, complex=plan.complex, method=plan.method) for j in range(1, plan.n_axes + 1)]
@@ -91,7 +91,7 @@ def _status(
     for fault, code in (  # the last that applies is reported
         (~converged & (determined | strict), Status.NOT_CONVERGED),
         (jnp.asarray([0, *limits])[statistics.live.sum()] < plan.n_sources, Status.TOO_LITTLE_RANK),
-        (statistics.count <= plan.n_axes, Status.NOT_DETERMINED),
+        (statistics.n_samples <= plan.n_axes, Status.NOT_DETERMINED),
         (~statistics.finite, Status.NOT_FINITE),
     ):
         status = jnp.where(fault, code.value, status)

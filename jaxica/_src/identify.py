@@ -84,7 +84,7 @@ def _identify_counted(
     def group(n_sources: int, counts: np.ndarray, y: Any, mask: Any, key: Any) -> Mixture:
         mixture = _identify(y, mask, None, key, plan_for(n_sources))
         doubtful = mixture.ok & (counts != n_sources)  # none, or more than can be identified
-        changes = {
+        changes: dict[str, Any] = {
             "status": jnp.where(doubtful, Status.NOT_DETERMINED.value, mixture.status),
             "method": method,
             "refine": refine,
@@ -145,7 +145,7 @@ def identify(
     if isinstance(n_sources, str) and n_sources == "auto":
         if is_traced(x, used, words) or init is not None:
             raise ValueError(
-                "n_sources='auto' decides a shape, so it takes no init and works only outside jit, vmap and grad."
+                "n_sources='auto' decides a shape, so it takes no init and works only outside jit and vmap."
             )
         mixture, plan = _identify_counted(x, used, words, plan_for, method, refine)
     else:

@@ -90,7 +90,7 @@ def _joint(
 def joint_diagonalize(
     matrices: ArrayLike, *, solver: SolverChoice = "auto", signature: ArrayLike | None = None
 ) -> JointResult:
-    """The orthogonal or unitary Q that makes `Q^H M Q` most diagonal for the Hermitian `matrices` `(..., K, R, R)`.
+    """The orthogonal or unitary Q that makes `Q^H M Q` most diagonal for Hermitian M, `(..., K, R, R)`.
 
     `solver` is "jacobi", "optax", an optax optimizer, or "auto": Jacobi, then optax where that has not
     converged. With a `signature` `(..., R)` of signs, Q is J-orthogonal: `Q^H diag(signature) Q` is kept.

@@ -26,6 +26,15 @@ def unit_columns(a: Array) -> Array:
     return a * lax.rsqrt(nonzero(squared(a).sum(0))).astype(a.dtype)
 
 
+def real_rows(x: Array) -> Array:
+    """The real parts of the rows, then any imaginary ones."""
+    return jnp.concatenate([x.real, x.imag]) if jnp.iscomplexobj(x) else x
+
+
+def from_real_rows(x: Array, like: Array) -> Array:
+    return lax.complex(*jnp.split(x, 2)) if jnp.iscomplexobj(like) else x
+
+
 def add_diagonal(matrix: Array, diagonal: Array | float) -> Array:
     return matrix + jnp.eye(len(matrix), dtype=matrix.dtype) * jnp.asarray(diagonal, matrix.dtype)
 

@@ -58,7 +58,8 @@ class Mixture:
         return self.status == Status.OK.value
 
     def __repr__(self) -> str:
-        text = f"Mixture(mixing={getattr(self.mixing, 'shape', self.mixing)}, method={self.method!r}, refine={self.refine!r}"
+        shape = getattr(self.mixing, "shape", self.mixing)
+        text = f"Mixture(mixing={shape}, method={self.method!r}, refine={self.refine!r}"
         if isinstance(self.status, jax.Array | np.ndarray) and not isinstance(self.status, jax.core.Tracer):
             codes, counts = np.unique(np.asarray(self.status), return_counts=True)
             tally = ", ".join(f"{n} {Status(code).name}" for code, n in zip(codes, counts, strict=True))

@@ -94,7 +94,7 @@ class Moments:
     @property
     def count(self) -> Array:
         """The number of samples, as a float."""
-        return self.summary.count
+        return self.summary.n_samples
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -128,7 +128,7 @@ class Moments:
         if not -depth <= axis < depth or self.shape[axis % depth] == 0:
             raise ValueError(f"Nothing to pool along axis {axis} of a batch of shape {self.shape[:-1]}.")
         parts = jax.tree.map(lambda x: jnp.moveaxis(x, axis % depth, depth - 1), self.summary)
-        return Moments(over_batch(tiled, accumulate.pool, parts.count.shape[:-1], parts))
+        return Moments(over_batch(tiled, accumulate.pool, parts.n_samples.shape[:-1], parts))
 
     def cumulant(self) -> Array:
         """As `jaxica.cumulant` of all the samples."""

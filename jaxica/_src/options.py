@@ -33,7 +33,7 @@ class Plan(NamedTuple):
 
     @property
     def fits(self) -> bool:
-        """Whether the model is fitted to the cumulant: on request, or where the algebra only yields a start."""
+        """Whether the model is fitted to the cumulant: on request, or where the algebra is only a start."""
         asked = self.refine == "cumulant" or (self.refine == "likelihood" and self.method != "jade")
         return asked or self.matrix_free or self.n_sources > dimension(self.n_axes, self.complex)
 

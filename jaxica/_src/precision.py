@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 def full_precision(function: Callable[P, T]) -> Callable[P, T]:
-    """Trace `function` with full-precision products: NVIDIA GPUs default to TF32, which keeps three digits."""
+    """Trace `function` with full-precision products: NVIDIA GPUs default to TF32, which has three digits."""
 
     @functools.wraps(function)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:

@@ -8,6 +8,7 @@ from jax.typing import ArrayLike
 from jaxica._src import inputs
 from jaxica._src.batching.dispatch import over_batch
 from jaxica._src.batching.tiles import tiled
+from jaxica._src.linalg import product
 from jaxica._src.mixture import Mixture
 from jaxica._src.precision import as_float, full_precision
 from jaxica._src.refine.posterior import posterior_mean
@@ -24,7 +25,7 @@ def _observed(y: Array, mixture: Mixture) -> tuple[Array, Array]:
 @full_precision
 def _separate(y: Array, mixture: Mixture) -> Array:
     x, missing = _observed(y, mixture)
-    sources = mixture.unmixing @ x
+    sources = product(mixture.unmixing, x)
     if (posterior := mixture.posterior) is not None:
         learnt = posterior.gain @ posterior_mean(posterior.whitener @ x, posterior.columns, posterior.model)
         sources = jnp.where(posterior.improved, learnt, sources)
@@ -59,7 +60,7 @@ def spread_mixture(batch: tuple[int, ...], mixture: Mixture) -> Mixture:
 
 
 def separate(y: ArrayLike, mixture: Mixture) -> Array:
-    """The sources `(..., R, samples)` of `y`, which may be new samples: `mixing @ sources` is near `y - mean`.
+    """The sources `(..., R, samples)` of `y`, which may be new samples. `mixing @ sources` nears `y - mean`.
 
     The estimate is exact for no more sources than sensors. Beyond, it is the linear one of least mean-square
     error, or the posterior mean if the mixture was refined by likelihood. A sample that is not finite gives

@@ -26,11 +26,11 @@ class Status(enum.IntEnum):
 
 _ADVICE = {
     Status.OK: "",
-    Status.NOT_FINITE: "The values are not finite (NaN, infinity, or too large to square): mask those samples.",
-    Status.TOO_LITTLE_RANK: "The sensors have too little rank: some are constant, duplicated or sums of others.",
+    Status.NOT_FINITE: "The values are not finite (NaN, infinite or too large to square): mask them out.",
+    Status.TOO_LITTLE_RANK: "Too little rank: some sensors are constant, duplicated or sums of others.",
     Status.NOT_CONVERGED: (
-        "The search did not converge to a solution: use solver='auto', try another key or n_sources, "
-        "and give decompose the noise of a cumulant that is not exact."
+        "The search did not converge to a solution: try solver='auto', another key or another n_sources. "
+        "With decompose, give the noise of a cumulant that is not exact."
     ),
     Status.NOT_DETERMINED: (
         "The data do not determine the columns: sources may be Gaussian or fewer than asked for "

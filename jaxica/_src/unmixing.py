@@ -23,7 +23,7 @@ def _inverse(a: Array) -> Array:
 
 
 def powers(columns: Array, statistics: Statistics) -> tuple[Array, Array]:
-    """The powers of the sources, then of the noise, that best explain the unit covariance; and the noise's shape.
+    """The powers of the sources, then the noise, that best explain the covariance; and the noise's shape.
 
     The noise is taken to be the same share of each sensor's power, so that their units do not matter.
     """

@@ -48,9 +48,8 @@ def _project(
         return (state[3] > _TOLERANCE**2 * energy) & (energy > least) & (state[4] < max_steps)
 
     residual = defect(w)
-    w, *_, count = lax.while_loop(
-        unfinished, step, (w, residual, residual, squared(residual).sum(), jnp.array(0))
-    )
+    state: tuple[Array, ...] = w, residual, residual, squared(residual).sum(), jnp.array(0)
+    w, *_, count = lax.while_loop(unfinished, step, state)
     return w / nonzero(eigen.lengths[:, None] * eigen.lengths), count
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxica._src.algebra.detectors import gamma
-from jaxica._src.linalg import add_diagonal, cholesky, nonzero
+from jaxica._src.linalg import add_diagonal, cholesky, nonzero, real_rows
 from jaxica._src.precision import epsilon
 from jaxica._src.solvers.eigenspace import eigenspace, spectrum
 from jaxica._src.statistics.hermitian import pack, take, triangle, unpack
@@ -72,9 +72,7 @@ def psi_system(h: Array, rough: bool) -> Array:
     n_sensors, n_sources = h.shape[1:]
     (i, n), (j, k) = np.indices((n_sensors,) * 2).reshape(2, -1, 1), np.triu_indices(n_sensors, 1)
     system = _minors(h[..., None], h[..., None, :], (i, n), (j, k)).reshape(-1, n_sources**2)
-    if jnp.iscomplexobj(h):
-        system = jnp.concatenate([system.real, system.imag])
-    w = _null_space(system, n_sources, rough).reshape(n_sources, n_sources, -1)
+    w = _null_space(real_rows(system), n_sources, rough).reshape(n_sources, n_sources, -1)
     return (w + w.swapaxes(0, 1)) / 2
 
 

@@ -73,7 +73,7 @@ def over_batch(kernel: Callable[..., T], static: Hashable, batch: tuple[int, ...
     if size >= total:
         return _whole(kernel, static, depth, None, args)
     size = 2 ** (max(size, 1).bit_length() - 1)  # so that batches of other lengths reuse the compiled code
-    x64, device = jax.config.jax_enable_x64, jax.config.jax_default_device
+    x64, device = jax.enable_x64.value, jax.default_device.value
 
     def run(first: int) -> Any:
         start = min(first, total - size)  # the last piece overlaps its neighbour

@@ -32,7 +32,7 @@ def layout_of(x: Any, depth: int) -> Layout | None:
 def on_shards(
     function: Callable[..., T], layout: Layout, spec: tuple[Any, ...], args: Any, specs: Any = None
 ) -> T:
-    """`function` on each device's share of `args`. `spec` splits the results, and `args` unless `specs` do."""
+    """`function` on each device's share of `args`. `spec` splits results, and `args` unless `specs` do."""
     specs = specs or jax.tree.map(lambda _: PartitionSpec(*spec), args)
     if layout.mesh.explicit_axes:
         args = jax.tree.map(lambda x, s: jax.sharding.reshard(x, NamedSharding(layout.mesh, s)), args, specs)

@@ -1,6 +1,5 @@
 """The number of sources: the rank of the cumulant, judged against its sampling noise."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
@@ -12,7 +11,7 @@ from jaxica._src.batching.tiles import tiled
 from jaxica._src.linalg import nonzero
 from jaxica._src.precision import epsilon, float_type
 from jaxica._src.solvers.eigenspace import spectrum
-from jaxica._src.statistics.accumulate import centralize, jackknife
+from jaxica._src.statistics.accumulate import Summary, centralize, jackknife
 from jaxica._src.statistics.hermitian import dimension
 from jaxica._src.statistics.whitening import whiten
 
@@ -41,7 +40,7 @@ def noisy_spectrum(y: Array, mask: Array | None) -> tuple[Array, Array, Array]:
     order = jnp.argsort(-jnp.abs(values))
     values, vectors = values[order], vectors[:, order]
 
-    def deviation(other: jax.Array) -> Array:
+    def deviation(other: Summary) -> Array:
         cumulant = whiten(centralize(len(y), other)).cumulant
         return vectors.T @ (cumulant - statistics.cumulant) @ vectors
 
@@ -49,7 +48,7 @@ def noisy_spectrum(y: Array, mask: Array | None) -> tuple[Array, Array, Array]:
     # Row i of the trailing block that starts at r has the squared length sum(variance[i, r:]).
     rows = jnp.where(jnp.tri(len(values), dtype=bool), lax.cumsum(variance, 1, reverse=True), 0)
     level = jnp.sqrt(rows.max(0))
-    usable = statistics.finite & (statistics.count >= 2 * N_BLOCKS) & statistics.live.any()
+    usable = statistics.finite & (statistics.n_samples >= 2 * N_BLOCKS) & statistics.live.any()
     return (
         values,
         jnp.maximum(_SIGNIFICANT * level, 100 * epsilon(values) * nonzero(jnp.abs(values[0]))),

@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array
 
 from jaxica._src.algebra.limits import n_entries
-from jaxica._src.linalg import add_diagonal, inverse_root, nonzero, norm, squared
+from jaxica._src.linalg import add_diagonal, from_real_rows, inverse_root, nonzero, norm, real_rows, squared
 from jaxica._src.precision import epsilon
 from jaxica._src.refine import model
 from jaxica._src.refine.model import Target, Terms
@@ -24,15 +24,15 @@ def freedom(statistics: Statistics, n_sources: int) -> Array:
 def _sensitivity(terms: Terms, target: Target, from_white: Array) -> Array:
     """Each column's mean squared angular error for unit noise in each entry of the target."""
     columns, eps = terms.columns, epsilon(terms.columns)
-    size, n_sources = model.to_real(columns).shape
-    if not model.is_dense(*columns.shape, jnp.iscomplexobj(columns)):
+    size, n_sources = real_rows(columns).shape
+    if not model.is_dense(len(columns), n_sources, jnp.iscomplexobj(columns)):
         overlap = columns.conj().T @ columns  # the part of the normal matrix that treats all sensors alike
         spread = squared(inverse_root(add_diagonal(overlap * squared(overlap), 8 * eps))).sum(0)
         return size / 4 * spread / terms.kurtoses**2
     normal = model.linearize(terms, None, target._replace(ridge=0 * target.ridge))[1]
     assert isinstance(normal, jax.Array)
     half = inverse_root(add_diagonal(normal, 2 * eps * normal.diagonal() + eps**2))
-    moves = model.from_real(half.T.reshape(size, n_sources, -1), columns)
+    moves = from_real_rows(half.T.reshape(size, n_sources, -1), columns)
     # Angles are taken between the sensors themselves, each in units of its own spread.
     standard = from_white / nonzero(norm(from_white, 1))[:, None].astype(columns.dtype)
     moves, seen = jnp.tensordot(standard, moves, 1), standard @ columns

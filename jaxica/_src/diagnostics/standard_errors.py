@@ -4,6 +4,7 @@ import dataclasses
 from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -68,8 +69,11 @@ def _kernel(plan: Plan, *member: Any) -> Array:
 
 def _for_count(n_sources: int, y: Any, mask: Any, mixture: Mixture) -> Array:
     mixing = mixture.mixing[..., :n_sources]
-    if (posterior := mixture.posterior) is not None and n_sources < mixture.mixing.shape[-1]:
-        posterior = None
+    if (posterior := mixture.posterior) is not None:  # without the padding of counted sources
+        own = (*[np.s_[:]] * mixture.status.ndim, np.s_[:n_sources])
+        laws = jax.tree.map(lambda x: x[own], posterior.model)._replace(noise=posterior.model.noise)
+        gain = posterior.gain[..., :n_sources, :n_sources]
+        posterior = posterior._replace(columns=posterior.columns[..., :n_sources], model=laws, gain=gain)
     plan = make_plan(
         y.shape[-2], n_sources, mixing.dtype, mixture.method, mixture.refine, mixture.whiten, "auto"
     )

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxica._src.batching.loops import iterate, only_if, select
-from jaxica._src.linalg import add_diagonal, inverse_root, nonzero, norm, squared
+from jaxica._src.linalg import add_diagonal, inverse_root, nonzero, norm, real_rows, squared
 from jaxica._src.precision import epsilon
 from jaxica._src.refine import model
 from jaxica._src.refine.model import Target, Terms
@@ -51,7 +51,7 @@ def goal(statistics: Statistics, n_sources: int, weighted: bool) -> Goal:
         weight = add_diagonal(half.T @ half, _FLOOR)
         cumulant, spread = weight @ cumulant @ weight, weight @ spread @ weight
     variance = (
-        (4 if statistics.complex else 6) * (jnp.trace(spread) / n_live) ** 2 / nonzero(statistics.count)
+        (4 if statistics.complex else 6) * (jnp.trace(spread) / n_live) ** 2 / nonzero(statistics.n_samples)
     )
     return _unit_goal(cumulant, weight, variance, n_sources)
 
@@ -72,7 +72,7 @@ class Search(NamedTuple):
     best: Fit
     rival: Array
     """The lowest cost reached with clearly different columns."""
-    count: Array
+    attempts: Array
     stale: Array
 
 
@@ -91,7 +91,7 @@ def _stationary(u: Array, parameters: tuple[Target, Terms]) -> Array:
 
 
 def _moved(target: Target, terms: Terms) -> Terms:
-    u = implicit_root(_stationary, jnp.zeros_like(model.to_real(terms.columns)), (target, terms))
+    u = implicit_root(_stationary, jnp.zeros_like(real_rows(terms.columns)), (target, terms))
     return model.retract(terms, u, target)
 
 
@@ -100,7 +100,7 @@ def fit_cumulant(
 ) -> Search:
     """Descend from `starts[skip:]`, then from further ones, until a fit costs no more than `level`."""
     n_starts, double = len(starts), epsilon(starts) < 1e-10
-    dense = model.is_dense(*starts.shape[1:], jnp.iscomplexobj(starts))
+    dense = model.is_dense(starts.shape[1], starts.shape[2], jnp.iscomplexobj(starts))
     max_steps = 300 if effort.hot or (double and dense) else 60 if dense else 30
 
     def attempt(search: Search, data: Any) -> Search:

@@ -13,15 +13,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
+from jaxica._src.linalg import from_real_rows, real_rows
 from jaxica._src.precision import epsilon
 from jaxica._src.refine.ascent import Point, ascend, solve_near
 from jaxica._src.refine.posterior import (
     RealModel,
     SourceModel,
     chunks,
-    from_real_rows,
     real_model,
-    real_rows,
     scores,
     split,
 )
@@ -148,7 +147,11 @@ def _credible(point: Point, problem: _Problem) -> Array:
     seen = rows @ rows.T / problem.n_samples()
     explains = jnp.linalg.norm(covariance - seen) < 0.5 * jnp.linalg.norm(seen)
     # Nearly Gaussian samples hold little that their cumulant does not, and EP's bias would outweigh it.
-    return explains & (point.note > jnp.where(problem.overcomplete(), 1.4, 1.05))
+    # Heavy tails raise the information without resolving the sources, so they must clear a higher bar.
+    tails = jnp.maximum(1 / jnp.maximum(model.flatness(), 0.05) - 3, 0).mean()
+    sharp = point.note > jnp.where(problem.overcomplete(), 1.4 + 0.4 * tails, 1.05)
+    # Discrete sources without noise leave no residual at all, and so no scores.
+    return explains & (sharp | ((point.note > 0) & (point.note < 0.3)))
 
 
 def fit_likelihood(z: Array, used: Array, live: Array, mixing: Array) -> tuple[Array, SourceModel, Array]:

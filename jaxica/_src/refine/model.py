@@ -4,13 +4,24 @@ A step `u_r` stands for the change of the term `k_r a_r^4` by `k_r da_r + dk_r a
 then depends on the unit columns alone, and a kurtosis can pass through zero.
 """
 
+from functools import reduce
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxica._src.linalg import add_diagonal, nonzero, product, root, solve_definite, squared, unit_columns
+from jaxica._src.linalg import (
+    add_diagonal,
+    from_real_rows,
+    nonzero,
+    product,
+    real_rows,
+    root,
+    solve_definite,
+    squared,
+    unit_columns,
+)
 from jaxica._src.precision import epsilon
 from jaxica._src.solvers.implicit import DENSE_LIMIT, Operator
 from jaxica._src.solvers.levenberg import Problem
@@ -23,7 +34,7 @@ class Terms(NamedTuple):
     columns: Array
     kurtoses: Array
     heat: Array
-    """A further ridge that fades with each step. It steers a search away from pairs of huge, cancelling terms."""
+    """A further ridge that fades with each step. It steers a search away from huge terms that cancel."""
 
 
 class Target(NamedTuple):
@@ -33,14 +44,6 @@ class Target(NamedTuple):
     weight: Array | None
     ridge: Array
     """The cost of a squared kurtosis: a weak prior, in proportion to the sampling noise."""
-
-
-def to_real(a: Array) -> Array:
-    return jnp.concatenate([a.real, a.imag]) if jnp.iscomplexobj(a) else a
-
-
-def from_real(x: Array, like: Array) -> Array:
-    return lax.complex(x[: len(like)], x[len(like) :]) if jnp.iscomplexobj(like) else x
 
 
 def is_dense(n_sensors: int, n_sources: int, complex: bool) -> bool:
@@ -75,7 +78,7 @@ def with_kurtoses(columns: Array, target: Target) -> Terms:
 
 
 def _own_directions(columns: Array) -> list[Array]:
-    return [to_real(columns), to_real(1j * columns)] if jnp.iscomplexobj(columns) else [columns]
+    return [real_rows(columns), real_rows(1j * columns)] if jnp.iscomplexobj(columns) else [columns]
 
 
 def stiff_directions(terms: Terms, target: Target) -> Array:
@@ -91,10 +94,10 @@ def _normal_operator(columns: Array, stiff: Array) -> Operator:
     cube, square = power * overlap, overlap * overlap
 
     def multiply(u: Array) -> Array:
-        step = from_real(u, columns)
+        step = from_real_rows(u, columns)
         moved = step.conj().T @ columns
         image = 4 * (step @ cube + columns @ (2 * power * moved + square * moved.conj()))
-        return to_real(image) + (stiff * (stiff * u).sum(1, keepdims=True)).sum(0)
+        return real_rows(image) + (stiff * (stiff * u).sum(1, keepdims=True)).sum(0)
 
     return multiply
 
@@ -116,19 +119,19 @@ def _bending(terms: Terms, error: Array, b: Array, pull: Array, slopes: Array, h
 
 
 def linearize(terms: Terms, near: Array | None, target: Target) -> tuple[Array, Array | Operator]:
-    columns, x, stiff = terms.columns, to_real(terms.columns), stiff_directions(terms, target)
+    columns, x, stiff = terms.columns, real_rows(terms.columns), stiff_directions(terms, target)
     size, n_sources = x.shape
     shrink = 4 * (target.ridge + terms.heat) * terms.kurtoses * x
-    b, back = jax.vjp(lambda x: features(from_real(x, columns), target), x)
+    b, back = jax.vjp(lambda x: features(from_real_rows(x, columns), target), x)
     pull = (error := target.cumulant - (b * terms.kurtoses) @ b.T) @ b
-    if not is_dense(*columns.shape, jnp.iscomplexobj(columns)):
+    if not is_dense(len(columns), n_sources, jnp.iscomplexobj(columns)):
         return 2 * back(pull)[0] - shrink, _normal_operator(columns, stiff)
 
     # The features are quadratic, so their slopes are a constant tensor times the columns.
     hessian = _weighted(jnp.asarray(curvature(len(columns), jnp.iscomplexobj(columns)), x.dtype), target)
     slopes = product(hessian.reshape(-1, size), x).reshape(-1, size, n_sources)
     flat = slopes.reshape(len(slopes), -1)
-    blocks = sum(v[:, :, None] * v.T for v in stiff)
+    blocks = reduce(jnp.add, (v[:, :, None] * v.T for v in stiff))
     if near is not None:
         blocks += jnp.where(near & (terms.heat == 0), _bending(terms, error, b, pull, slopes, hessian), 0)
     cross = flat.T @ b
@@ -143,7 +146,7 @@ def linearize(terms: Terms, near: Array | None, target: Target) -> tuple[Array, 
 
 
 def retract(terms: Terms, u: Array, target: Target) -> Terms:
-    columns, step = terms.columns, from_real(u, terms.columns)
+    columns, step = terms.columns, from_real_rows(u, terms.columns)
     along = (columns.conj() * step).sum(0)
     kurtoses = terms.kurtoses + 4 * along.real
     sign = jnp.where(kurtoses < 0, -1, 1).astype(columns.dtype)

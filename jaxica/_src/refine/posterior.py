@@ -15,6 +15,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxica._src.linalg import from_real_rows, real_rows
+
 CHUNK = 256  # samples in flight
 NOISE_FLOOR = 1e-3  # of the whitened variance: bounds the likelihood, and the conditioning in float32
 SWEEPS = 6
@@ -48,14 +50,6 @@ class RealModel(NamedTuple):
         """`E[s^2]^2 / E[s^4]`: 1 for two levels, 1/3 for a Gaussian, near 0 for a sparse source."""
         fourth = self.means**4 + 6 * self.means**2 * self.variances + 3 * self.variances**2
         return self.power() ** 2 / (jnp.sum(jnp.exp(self.log_weights) * fourth, 0) + NOISE_FLOOR**2)
-
-
-def real_rows(x: Array) -> Array:
-    return jnp.concatenate([x.real, x.imag]) if jnp.iscomplexobj(x) else x
-
-
-def from_real_rows(x: Array, like: Array) -> Array:
-    return lax.complex(*jnp.split(x, 2)) if jnp.iscomplexobj(like) else x
 
 
 def real_matrix(a: Array) -> Array:

@@ -4,7 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxica._src.refine.posterior import SourceModel, real_matrix, real_rows
+from jaxica._src.linalg import real_rows
+from jaxica._src.refine.posterior import SourceModel, real_matrix
 
 # By excess kurtosis: the weights, means and deviations of four Gaussians that add up to about unit variance.
 _SHAPES = {

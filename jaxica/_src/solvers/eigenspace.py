@@ -18,7 +18,7 @@ def spectrum(matrix: Array) -> tuple[Array, Array]:
 
 def _condition(x: Array, parameters: Any) -> Array:
     matrix, _, apart = parameters
-    span = jnp.eye(*x.shape, dtype=x.dtype) + jnp.where(apart, x, 0)
+    span = jnp.eye(len(x), x.shape[1], dtype=x.dtype) + jnp.where(apart, x, 0)
     image = matrix @ span
     return jnp.where(apart, image - span @ jnp.where(apart, 0, image)[: x.shape[1]], x)
 
@@ -39,7 +39,7 @@ def eigenspace(matrix: Array, values: Array, vectors: Array, count: int, groups:
         labels = jnp.full(len(values), -1).at[:count].set(groups)
         parameters = vectors.conj().T @ matrix @ vectors, values, labels[:, None] != labels[:count]
         x = implicit_root(_condition, jnp.zeros((len(values), count), vectors.dtype), parameters, _solve)
-        span = jnp.eye(*x.shape, dtype=x.dtype) + x
+        span = jnp.eye(len(x), x.shape[1], dtype=x.dtype) + x
         return vectors @ (1.5 * span - 0.5 * span @ (span.conj().T @ span))  # orthonormal to third order
 
     return with_derivatives(moved, vectors[:, :count], matrix, values, vectors, jnp.asarray(groups))

@@ -49,7 +49,7 @@ def _root_jvp(
 def implicit_root(
     condition: Callable[[Array, Any], Array], x: Array, parameters: Any, solve: Solver = linear_solve
 ) -> Array:
-    """Return the real array `x` with the derivatives, of any order, of the root of `condition(x, parameters)`.
+    """Return `x` with the derivatives, of any order, of the root of `condition(x, parameters)`.
 
     `condition` is only traced under differentiation, and every array that it reads must come through
     `parameters`. `solve(operator, b, parameters)` inverts its Jacobian in `x`, or the transpose.

@@ -75,6 +75,6 @@ def jacobi(
         basis = cos[:, None] * basis + sin[:, None] * take(basis, partner)
         return m, basis, count + 1, jnp.where(squared(sin).max() <= tolerance**2, quiet + 1, 0)
 
-    state = matrices, jnp.eye(n, dtype=matrices.dtype), jnp.array(0), jnp.array(0)
+    state: tuple[Array, ...] = matrices, jnp.eye(n, dtype=matrices.dtype), jnp.array(0), jnp.array(0)
     _, basis, _, quiet = lax.while_loop(lambda s: (s[2] < max_sweeps * period) & (s[3] < period), turn, state)
     return basis.T, quiet >= period

@@ -1,7 +1,7 @@
-"""Joint diagonalization and off-diagonalization of one set `(R, R, K)`: the solvers in order, and the derivative."""
+"""Joint (off-)diagonalization of one set `(R, R, K)`: the solvers in order, and the derivative."""
 
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,7 @@ from jaxica._src.solvers.implicit import implicit_root, with_derivatives
 from jaxica._src.solvers.jacobi import jacobi
 from jaxica._src.solvers.levenberg import Fit, Problem, levenberg_marquardt, rounding_level
 
-SolverChoice = Literal["auto", "jacobi", "optax"] | optax.GradientTransformation
+SolverChoice: TypeAlias = Literal["auto", "jacobi", "optax"] | optax.GradientTransformation
 
 _MAX_STARTS = 64
 _CONFIRMATIONS = 8  # of a minimum that is not exact, before it counts as the global one

@@ -54,7 +54,7 @@ def default_optimizer() -> optax.GradientTransformation:
 class _Round(NamedTuple):
     basis: Array
     stride: Array
-    count: Array
+    number: Array
     converged: Array
 
 
@@ -101,10 +101,10 @@ def descend(
         return _Round(
             retract(previous.basis, previous.stride * best[0], signs),
             previous.stride * jnp.where(settled, 1, 0.3).astype(x.dtype),
-            previous.count + 1,
-            flat(best, 1) | (stalled & (previous.count > 0) & flat(best, 1e3)),
+            previous.number + 1,
+            flat(best, 1) | (stalled & (previous.number > 0) & flat(best, 1e3)),
         )
 
     first = _Round(basis, jnp.ones((), basis.real.dtype), jnp.array(0), jnp.array(False))
-    last = lax.while_loop(lambda r: (r.count < max_rounds) & ~r.converged, run, first)
+    last = lax.while_loop(lambda r: (r.number < max_rounds) & ~r.converged, run, first)
     return last.basis, last.converged

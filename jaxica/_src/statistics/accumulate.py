@@ -21,7 +21,7 @@ from jaxica._src.statistics.products import fourth_matrix, fourth_sums
 class Summary(NamedTuple):
     frame: Frame
     products: Array
-    count: Array
+    n_samples: Array
     finite: Array
 
 
@@ -68,8 +68,8 @@ def _reframed(summary: Summary, frame: Frame) -> Array:
 
 def pool(parts: Summary) -> Summary:
     """The summary of all the samples behind `parts`, which are stacked along the first axis."""
-    count = parts.count.sum()
-    share = parts.count / nonzero(count)
+    count = parts.n_samples.sum()
+    share = parts.n_samples / nonzero(count)
     means, covariances = jax.vmap(_sensor_orders)(lax.stop_gradient(parts))
     weight, anchor = share.astype(means.dtype), means[jnp.argmax(share)]
     mean = anchor + weight @ (means - anchor)
@@ -98,7 +98,7 @@ def centralize(n_axes: int, summary: Summary) -> Measured:
         pseudo = (hermitian.unpack(column.real.T, True) + 1j * hermitian.unpack(column.imag.T, True))[1:, 0]
         pseudo = pseudo - mean[:, None] * mean
     frame = frame._replace(origin=frame.origin + frame.backward @ mean)
-    return Measured(frame, Central(covariance, pseudo, fourth), summary.count, summary.finite)
+    return Measured(frame, Central(covariance, pseudo, fourth), summary.n_samples, summary.finite)
 
 
 def jackknife(y: Array, mask: Array | None, n_blocks: int) -> tuple[Summary, Summary]:
@@ -117,6 +117,6 @@ def jackknife(y: Array, mask: Array | None, n_blocks: int) -> tuple[Summary, Sum
         return _measure(frame, finite, y[:, order[index]], used, used.sum().astype(count.dtype))
 
     blocks = lax.map(block, jnp.arange(n_blocks))
-    sums, rest = blocks.products * blocks.count[:, None, None], count - blocks.count
-    others = blocks._replace(products=(sums.sum(0) - sums) / nonzero(rest)[:, None, None], count=rest)
+    sums, rest = blocks.products * blocks.n_samples[:, None, None], count - blocks.n_samples
+    others = blocks._replace(products=(sums.sum(0) - sums) / nonzero(rest)[:, None, None], n_samples=rest)
     return Summary(frame, sums.sum(0) / nonzero(count), count, finite), others

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxica._src.batching.loops import sum_over_samples
 from jaxica._src.linalg import nonzero
@@ -43,7 +43,7 @@ class Measured(NamedTuple):
     frame: Frame
     central: Central
     """In that frame."""
-    count: Array
+    n_samples: Array
     finite: Array
 
 
@@ -52,6 +52,7 @@ def _central(axes: tuple[Frame, Array] | Array, y: Array, mask: Array | None, co
 
     def sums(axes: tuple[Frame, Array] | Array, y: Array, used: Array | None) -> Central:
         z = in_frame(*axes, y, used) if isinstance(axes, tuple) else centred(y, axes, used)
+        z = lax.optimization_barrier(z)  # or each product would centre its factors again
         return Central(*second_moments(z), fourth_sums(z))
 
     n, complex = len(axes[0].forward if isinstance(axes, tuple) else y), jnp.iscomplexobj(y)

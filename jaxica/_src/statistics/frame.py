@@ -7,7 +7,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from jaxica._src.batching.loops import sum_over_samples
-from jaxica._src.linalg import nonzero, root
+from jaxica._src.linalg import nonzero, real_rows, root
 from jaxica._src.precision import as_float, epsilon, float_type
 from jaxica._src.solvers.eigenspace import eigenspace, spectrum
 
@@ -33,7 +33,7 @@ def second_moments(x: Array) -> tuple[Array, Array]:
     """`x x^H` and `x x^T`."""
     if not jnp.iscomplexobj(x):
         return (x @ x.T,) * 2
-    parts, n = jnp.concatenate([x.real, x.imag]), len(x)
+    parts, n = real_rows(x), len(x)
     real = parts @ parts.T  # several times faster than complex products
     rr, ri, ir, ii = real[:n, :n], real[:n, n:], real[n:, :n], real[n:, n:]
     return lax.complex(rr + ii, ir - ri), lax.complex(rr - ii, ir + ri)

@@ -13,7 +13,7 @@ from jaxica._src.statistics.frame import centred
 
 
 class Statistics(NamedTuple):
-    """`z = to_white @ (y - mean) / scale` has unit covariance on its `live` axes and is zero on the others."""
+    """`z = to_white @ (y - mean) / scale` has unit covariance on its `live` axes and is zero elsewhere."""
 
     cumulant: Array
     """Of `z`, as an N x N matrix."""
@@ -24,7 +24,7 @@ class Statistics(NamedTuple):
     live: Array
     mean: Array
     scale: Array
-    count: Array
+    n_samples: Array
     finite: Array
 
     @property
@@ -41,7 +41,7 @@ class Statistics(NamedTuple):
 
 
 def whiten(measured: Measured) -> Statistics:
-    """Finish the whitening that the frame began. A Cholesky factor, unlike eigenvectors, is smooth everywhere."""
+    """Finish the whitening that the frame began. A Cholesky factor, unlike eigenvectors, is smooth."""
     frame, central, count, finite = measured
     covariance, dtype = central.covariance, central.covariance.dtype
 

@@ -28,7 +28,8 @@ def exact(sizes, runs, **options):
             worst, ok = degrees(a, mixture.mixing).max(1), np.asarray(mixture.ok)
             print(
                 f"{'complex' if complex else 'real':8}({n_sensors},{n_sources}) {mixture.method:6} "
-                f"solved {np.mean(worst < 1e-3):4.0%}, ok {ok.mean():4.0%}, worst ok column {worst[ok].max(initial=0):.0e} degrees",
+                f"solved {np.mean(worst < 1e-3):4.0%}, ok {ok.mean():4.0%}, "
+                f"worst ok column {worst[ok].max(initial=0):.0e} degrees",
                 flush=True,
             )
 

@@ -13,7 +13,8 @@ from jaxica import simulate
 from tests import problems, reference
 from tests.problems import degrees
 
-REAL = [(4, 7), (5, 12), (5, 13), (6, 18), (7, 24), (8, 31), (6, 20), (7, 28), (8, 37)]
+REAL = [(4, 7), (5, 12), (5, 13), (6, 18), (7, 24), (8, 31)]
+EXTREME = [(6, 20), (7, 28), (8, 37)]
 COMPLEX = [(3, 5), (4, 12), (5, 20)]
 
 
@@ -44,6 +45,10 @@ def algebra(runs):
 
 def search(runs):
     exact([(*size, True) for size in COMPLEX] + [(*size, False) for size in REAL], runs)
+
+
+def extreme(runs):
+    exact([(*size, False) for size in EXTREME], runs)
 
 
 def status(runs):
@@ -110,7 +115,7 @@ def speech(runs):
 
 
 def main():
-    parts, args = choose(__doc__, [algebra, search, status, errors, counts, speech], runs=50)
+    parts, args = choose(__doc__, [algebra, search, extreme, status, errors, counts, speech], runs=50)
     for part in parts:
         part(args.runs)
 

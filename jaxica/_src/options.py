@@ -10,7 +10,7 @@ from jaxica._src.batching.memory import require_memory
 from jaxica._src.solvers.joint import SolverChoice
 from jaxica._src.statistics.hermitian import dimension
 
-_DENSE_SOURCES = 40  # beyond this the phi system is never formed
+_DENSE_SOURCES, _DENSE_ENTRIES = 40, 10**7  # beyond either, the phi system is not formed
 
 
 class Plan(NamedTuple):
@@ -28,8 +28,12 @@ class Plan(NamedTuple):
         return self.n_sources if self.method == "jade" else self.n_sensors
 
     @property
+    def phi_entries(self) -> int:
+        return dimension(dimension(self.n_axes - 1, False), self.complex) * dimension(self.n_sources, False)
+
+    @property
     def matrix_free(self) -> bool:
-        return self.method == "phi" and self.n_sources > _DENSE_SOURCES
+        return self.method == "phi" and (self.n_sources > _DENSE_SOURCES or self.phi_entries > _DENSE_ENTRIES)
 
     @property
     def fits(self) -> bool:
@@ -67,9 +71,8 @@ def _check_count(n_sensors: int, n_sources: int, complex: bool, method: str) -> 
 def working_numbers(plan: Plan) -> int:
     """Roughly how many floats one mixture needs at the peak."""
     n, r = dimension(plan.n_axes, plan.complex), plan.n_sources
-    pairs = dimension(dimension(plan.n_axes - 1, False), plan.complex)
     system = {
-        "phi": 0 if plan.matrix_free else 2 * pairs * r**2 + r**4,
+        "phi": 0 if plan.matrix_free else 4 * plan.phi_entries + r**4,
         "psi": (1 + plan.complex) * (plan.n_axes**4 * r**2) + 4 * r**4,
         "gamma": 6 * n * r**2 + (0 if plan.fits else r**4 + n * r**3),
         "jade": 6 * n * r**2,

@@ -27,7 +27,7 @@ class Status(enum.IntEnum):
 _ADVICE = {
     Status.OK: "",
     Status.NOT_FINITE: "The values are not finite (NaN, infinite or too large to square): mask them out.",
-    Status.TOO_LITTLE_RANK: "Too little rank: some sensors are constant, duplicated or sums of others.",
+    Status.TOO_LITTLE_RANK: "The data have too little rank: sensors are constant, duplicated or dependent.",
     Status.NOT_CONVERGED: (
         "The search did not converge to a solution: try solver='auto', another key or another n_sources. "
         "With decompose, give the noise of a cumulant that is not exact."

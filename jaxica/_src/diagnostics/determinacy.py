@@ -57,7 +57,7 @@ def columns_determined(terms: Terms, target: Target, statistics: Statistics, var
         each = powers(columns, statistics)[0][:-1]
         weakest = jnp.maximum(each.min() / each.mean(), -0.5)
     closest = 1 - add_diagonal(squared(columns.conj().T @ columns), -1).max()
-    return error < jnp.minimum(0.095 * jnp.exp(3 * weakest) * closest**0.65, 0.33)
+    return error < jnp.minimum(0.087 * jnp.exp(3 * weakest) * closest**0.65, 0.33)
 
 
 def pairs_determined(kurtoses: Array, count: Array, complex: bool) -> Array:

@@ -149,7 +149,8 @@ def _credible(point: Point, problem: _Problem) -> Array:
     # Nearly Gaussian samples hold little that their cumulant does not, and EP's bias would outweigh it.
     # Heavy tails raise the information without resolving the sources, so they must clear a higher bar.
     tails = jnp.maximum(1 / jnp.maximum(model.flatness(), 0.05) - 3, 0).mean()
-    sharp = point.note > jnp.where(problem.overcomplete(), 1.4 + 0.4 * tails, 1.05)
+    bar = jnp.interp(tails, jnp.array([0, 1, 3, 17]), jnp.array([1.4, 1.6, 1.6, 8.6])).astype(tails.dtype)
+    sharp = point.note > jnp.where(problem.overcomplete(), bar, 1.05)
     # Discrete sources without noise leave no residual at all, and so no scores.
     return explains & (sharp | ((point.note > 0) & (point.note < 0.3)))
 

@@ -35,6 +35,8 @@ for kind in AxisType.Auto, AxisType.Explicit:
     assert problems.degrees(a, mixture.mixing).max() < 3
     assert jaxica.separate(batch, mixture).sharding.shard_shape((4, 4, 40_000)) == (1, 4, 40_000)
 
+    assert "all-gather" not in jax.jit(jax.vmap(jaxica.cumulant)).lower(batch).compile().as_text()
+
     recording = jax.device_put(y[0], NamedSharding(mesh, P(None, "d")))
     compiled = jax.jit(jaxica.cumulant).lower(recording).compile()
     assert "40000]" not in compiled.as_text()

@@ -22,6 +22,8 @@ def layout_of(x: Any, depth: int) -> Layout | None:
     if not isinstance(sharding, NamedSharding) or sharding.mesh.size <= 1 or sharding.mesh.manual_axes:
         return None
     mesh, spec = sharding.mesh, [*sharding.spec, *[None] * (x.ndim - len(sharding.spec))]
+    if traced and not any(spec) and (mesh.explicit_axes or (depth == 0 and hasattr(x, "batch_dim"))):
+        return None  # any split is along the axis of an enclosing `vmap`, which `tiles` deals with
     if traced and not mesh.explicit_axes:
         # `jit` hides which axis an automatic mesh splits: take the first of the batch that divides, or time.
         even = [axis for axis in (*range(depth), x.ndim - 1) if x.ndim and x.shape[axis] % mesh.size == 0]

@@ -16,6 +16,8 @@ from jax import Array, lax
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
+from jaxica._src.batching.sharding import layout_of, on_shards
+
 T = TypeVar("T")
 
 _TILE_BYTES = 2**28  # for the largest temporary of a tile on an accelerator
@@ -78,9 +80,15 @@ def _batch(_: Any, args: Sequence[Array], axes: Sequence[int | None], *, jaxpr: 
         results = _tiled_p.bind(*args, jaxpr=jaxpr)
         return results, [None] * len(results)
     args = jax.vmap(lambda *x: x, in_axes=tuple(axes))(*args)
-    outer, inner = args[0].shape[:2]
-    results = _tiled_p.bind(*(x.reshape(outer * inner, *x.shape[2:]) for x in args), jaxpr=jaxpr)
-    return [x.reshape(outer, inner, *x.shape[1:]) for x in results], [0] * len(results)
+
+    def flat(*args: Array) -> list[Array]:
+        outer, inner = args[0].shape[:2]
+        results = _tiled_p.bind(*(x.reshape(outer * inner, *x.shape[2:]) for x in args), jaxpr=jaxpr)
+        return [x.reshape(outer, inner, *x.shape[1:]) for x in results]
+
+    layout = layout_of(max(args, key=lambda x: x.size), 1)
+    results = on_shards(flat, layout, layout.spec[:1], args) if layout and layout.spec[0] else flat(*args)
+    return results, [0] * len(results)
 
 
 def _restrict(jaxpr: Any, fixed: Sequence[Any]) -> Callable[..., list[Array]]:

@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from jaxica._src.algebra.limits import max_sources
 from jaxica._src.algebra.methods import algebraic_columns
-from jaxica._src.diagnostics.determinacy import columns_determined, freedom, pairs_determined
+from jaxica._src.diagnostics.determinacy import column_wasted, columns_determined, freedom, pairs_determined
 from jaxica._src.linalg import norm, unit_columns
 from jaxica._src.options import Plan
 from jaxica._src.refine import model
@@ -73,8 +73,9 @@ def _status(
     misfit, slack = model.misfit(terms, white.target), freedom(statistics, plan.n_sources)
     sampled = statistics.spread is not None
     if plan.method == "jade":
-        determined = pairs_determined(terms.kurtoses * white.size, statistics.n_samples, plan.complex)
-        determined |= plan.n_sensors == 1
+        kurtoses = terms.kurtoses * white.size
+        determined = pairs_determined(kurtoses, statistics.n_samples, plan.complex) | (plan.n_sensors == 1)
+        determined &= plan.fits or ~column_wasted(found.columns, kurtoses, statistics)
     else:
         # Theory misses heavy tails and correlated samples, and the misfit has few degrees of freedom and
         # counts a real recording's departure from the model as noise: their geometric mean beats both.

@@ -34,7 +34,7 @@ _ADVICE = {
     ),
     Status.NOT_DETERMINED: (
         "The data do not determine the columns: sources may be Gaussian or fewer than asked for "
-        "(see count_sources), or the samples too few."
+        "(see count_sources), or the samples too few. If noise defeats JADE, try method='phi'."
     ),
 }
 

@@ -10,6 +10,7 @@ from jaxica._src.linalg import add_diagonal, from_real_rows, inverse_root, nonze
 from jaxica._src.precision import epsilon
 from jaxica._src.refine import model
 from jaxica._src.refine.model import Target, Terms
+from jaxica._src.solvers.eigenspace import spectrum
 from jaxica._src.statistics.whitening import Statistics
 from jaxica._src.unmixing import powers
 
@@ -19,6 +20,11 @@ def freedom(statistics: Statistics, n_sources: int) -> Array:
     complex, ranks = statistics.complex, range(len(statistics.live) + 1)
     table = [n_entries(j, complex) - n_sources * (2 * j - 1 if complex else j) for j in ranks]
     return jnp.asarray(np.maximum(table, 1), statistics.scale.dtype)[statistics.live.sum()]
+
+
+def _standardized(from_white: Array) -> Array:
+    """The map to the sensors themselves, each in units of its own spread."""
+    return from_white / nonzero(norm(from_white, 1))[:, None].astype(from_white.dtype)
 
 
 def _sensitivity(terms: Terms, target: Target, from_white: Array) -> Array:
@@ -33,8 +39,7 @@ def _sensitivity(terms: Terms, target: Target, from_white: Array) -> Array:
     assert isinstance(normal, jax.Array)
     half = inverse_root(add_diagonal(normal, 2 * eps * normal.diagonal() + eps**2))
     moves = from_real_rows(half.T.reshape(size, n_sources, -1), columns)
-    # Angles are taken between the sensors themselves, each in units of its own spread.
-    standard = from_white / nonzero(norm(from_white, 1))[:, None].astype(columns.dtype)
+    standard = _standardized(from_white)
     moves, seen = jnp.tensordot(standard, moves, 1), standard @ columns
     power = squared(seen).sum(0)
     across = moves - seen[..., None] * (seen.conj()[..., None] * moves).sum(0) / power[:, None].astype(
@@ -68,3 +73,23 @@ def pairs_determined(kurtoses: Array, count: Array, complex: bool) -> Array:
     """
     weakest = jnp.sort(squared(kurtoses))[:2].sum()
     return weakest * count > (4 * 15 if complex else 24 * 11)
+
+
+def column_wasted(columns: Array, kurtoses: Array, statistics: Statistics) -> Array:
+    """Whether JADE has spent a column on the noise, which then looks like a Gaussian source.
+
+    It has if that column is far fainter than all the others. It also has if the cumulant clearly holds R
+    terms without it: where noise fills the weakest axis, whitening cannot make the columns orthogonal.
+    """
+    n_sources, count = len(kurtoses), statistics.n_samples
+    if n_sources == 1:
+        return jnp.array(False)
+    order = jnp.argsort(jnp.abs(kurtoses))
+    weakest, power = (
+        jnp.abs(kurtoses[order[0]]),
+        squared(_standardized(statistics.from_white) @ columns).sum(0)[order],
+    )
+    faint = (weakest**2 * count < 24 * 16) & (power[0] < 0.15 * power[1:].min())
+    last, unused = jnp.sort(jnp.abs(spectrum(statistics.cumulant)[0]))[::-1][n_sources - 1 : n_sources + 1]
+    noise = 2.7 * (2 + jnp.maximum(kurtoses.max(), 0)) * jnp.sqrt(n_sources / count)
+    return faint | ((last > jnp.maximum(1.6 * unused, noise)) & (weakest < last / 2))

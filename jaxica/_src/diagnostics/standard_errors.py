@@ -23,7 +23,8 @@ from jaxica._src.refine import likelihood
 from jaxica._src.separate import paired, spread_mixture
 from jaxica._src.statistics.accumulate import Summary, centralize, jackknife
 from jaxica._src.statistics.frame import centred
-from jaxica._src.statistics.whitening import whiten
+from jaxica._src.statistics.hermitian import outer, unpack
+from jaxica._src.statistics.whitening import Statistics, whiten
 from jaxica.metrics import match
 
 
@@ -33,15 +34,28 @@ def _across(moves: Array, columns: Array) -> Array:
 
 
 def _jackknife_variance(plan: Plan, y: Array, mask: Array | None, mixing: Array) -> Array:
-    def without(other: Summary) -> Array:
-        statistics = whiten(centralize(plan.n_axes, other))
-        columns = estimate(plan, statistics, mixing, None, inputs.member_key(None), stay=True).columns
+    def seen(columns: Array, statistics: Statistics) -> Array:
         columns = unit_columns(statistics.from_white @ columns)
-        columns = columns if plan.fits else columns[:, match(mixing, columns)]
         return columns * jnp.sign((columns.conj() * mixing).sum(0))
 
-    columns = lax.map(without, jackknife(y, mask, N_BLOCKS)[1])
-    return _across(columns - columns.mean(0), mixing) * (N_BLOCKS - 1) / N_BLOCKS
+    def without(other: Summary) -> tuple[Array, Array]:
+        statistics = whiten(centralize(plan.n_axes, other))
+        columns = estimate(plan, statistics, mixing, None, inputs.member_key(None), stay=True).columns
+        columns = columns if plan.fits else columns[:, match(mixing, statistics.from_white @ columns)]
+        contracted = (unpack(statistics.cumulant @ outer(columns), plan.complex) * columns).sum(1)
+        return seen(columns, statistics), seen(contracted, statistics)
+
+    def spread(x: Array) -> Array:
+        return _across(x - x.mean(0), mixing) * (N_BLOCKS - 1) / N_BLOCKS
+
+    columns, contracted = lax.map(without, jackknife(y, mask, N_BLOCKS)[1])
+    if plan.method != "jade" or plan.fits:
+        return spread(columns)
+    # JADE whitens the noise with the signal, which biases it in a way that no resampling shows. The cumulant
+    # contracted with a column on three sides is nearly free of that bias, so the gap between them measures it.
+    gap = contracted - columns
+    bias = jnp.maximum(_across(gap.mean(0)[None], mixing) - spread(gap), 0)
+    return spread(columns) + jnp.where(spread(gap) < 0.03, bias, 0)  # a Gaussian source contracts to noise
 
 
 def _likelihood_variance(y: Array, mask: Array | None, mixture: Mixture) -> Array:
@@ -60,7 +74,7 @@ def _errors(plan: Plan, y: Array, mask: Array | None, mixture: Mixture) -> Array
     if mixture.posterior is not None:
         variance = jnp.where(mixture.posterior.improved, _likelihood_variance(y, mask, mixture), variance)
     known = jnp.isfinite(variance) & (norm(mixture.mixing, 0) > 0)
-    return jnp.where(known, jnp.minimum(jnp.sqrt(variance), jnp.pi / 2), jnp.pi / 2)
+    return jnp.where(known, jnp.arctan(jnp.sqrt(variance)), jnp.pi / 2)
 
 
 def _kernel(plan: Plan, *member: Any) -> Array:

@@ -99,10 +99,10 @@ def test_jade_allows_one_gaussian_source_but_not_two():
 @quiet
 def test_jade_is_not_ok_where_noise_hides_a_source():
     rng = np.random.default_rng(7)
-    a = problems.columns(rng, 2, 32, 4, 4)
+    a = problems.columns(rng, 512, 4, 4)
     mixture = jaxica.identify(problems.observed(rng, a, noise=0.3), 4)
     lost = degrees(a, mixture.mixing).max(-1) > 30
-    assert lost.sum() > 10
+    assert lost.sum() > 80
     assert np.asarray(mixture.ok)[lost].mean() < 0.1
 
 

@@ -78,7 +78,7 @@ def pairs_determined(kurtoses: Array, count: Array, complex: bool) -> Array:
 def column_wasted(columns: Array, kurtoses: Array, statistics: Statistics) -> Array:
     """Whether JADE has spent a column on the noise, which then looks like a Gaussian source.
 
-    It has if that column is far fainter than all the others. It also has if the cumulant clearly holds R
+    It has if that column is much fainter than all the others. It also has if the cumulant clearly holds R
     terms without it: where noise fills the weakest axis, whitening cannot make the columns orthogonal.
     """
     n_sources, count = len(kurtoses), statistics.n_samples

@@ -52,7 +52,7 @@ def _jackknife_variance(plan: Plan, y: Array, mask: Array | None, mixing: Array)
     if plan.method != "jade" or plan.fits:
         return spread(columns)
     # JADE whitens the noise with the signal, which biases it in a way that no resampling shows. The cumulant
-    # contracted with a column on three sides is nearly free of that bias, so the gap between them measures it.
+    # contracted with a column on three sides is nearly free of that bias, so the gap measures it.
     gap = contracted - columns
     bias = jnp.maximum(_across(gap.mean(0)[None], mixing) - spread(gap), 0)
     return spread(columns) + jnp.where(spread(gap) < 0.03, bias, 0)  # a Gaussian source contracts to noise

@@ -3,12 +3,12 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxica._src.batching.loops import sum_over_samples
 from jaxica._src.linalg import nonzero
 from jaxica._src.statistics import hermitian
-from jaxica._src.statistics.frame import Frame, centred, count_of, in_frame, mean_of, second_moments, survey
+from jaxica._src.statistics.frame import Frame, count_of, in_frame, mean_of, second_moments, survey
 from jaxica._src.statistics.products import fourth_matrix, fourth_sums
 
 
@@ -47,27 +47,27 @@ class Measured(NamedTuple):
     finite: Array
 
 
-def _central(axes: tuple[Frame, Array] | Array, y: Array, mask: Array | None, count: Array) -> Central:
-    """The moments in a frame, or about a mean in the sensors' own axes."""
+def _sums(parameters: tuple[Frame, Array], y: Array, used: Array | None) -> Central:
+    z = in_frame(*parameters, y, used)
+    return Central(*second_moments(z), fourth_sums(z))
 
-    def sums(axes: tuple[Frame, Array] | Array, y: Array, used: Array | None) -> Central:
-        z = in_frame(*axes, y, used) if isinstance(axes, tuple) else centred(y, axes, used)
-        z = lax.optimization_barrier(z)  # or each product would centre its factors again
-        return Central(*second_moments(z), fourth_sums(z))
 
-    n, complex = len(axes[0].forward if isinstance(axes, tuple) else y), jnp.iscomplexobj(y)
-    totals = sum_over_samples(sums, axes, y, mask, hermitian.dimension(n, complex))
+def _central(frame: Frame, finite: Array, y: Array, mask: Array | None, count: Array) -> Central:
+    n, complex = len(frame.forward), jnp.iscomplexobj(y)
+    totals = sum_over_samples(_sums, (frame, finite), y, mask, hermitian.dimension(n, complex))
     covariance, pseudo, fourth = (x / nonzero(count).astype(x.dtype) for x in totals)
     return Central(covariance, pseudo, fourth_matrix(fourth, n, complex))
 
 
 def measure(n_axes: int, y: Array, mask: Array | None) -> Measured:
     frame, count, finite = survey(y, mask, n_axes)
-    return Measured(frame, _central((frame, finite), y, mask, count), count, finite)
+    return Measured(frame, _central(frame, finite, y, mask, count), count, finite)
 
 
 def sample_cumulant(y: Array, mask: Array | None) -> Array:
+    """In the sensors' own axes, where NaN among the samples gives NaN."""
     count = count_of(y, mask)
-    return hermitian.to_tensor(
-        _central(mean_of(y, mask, count), y, mask, count).cumulant(), jnp.iscomplexobj(y)
-    )
+    mean = mean_of(y, mask, count)
+    identity = jnp.eye(len(y), dtype=mean.dtype)
+    central = _central(Frame(mean, identity, identity, 0 * count), jnp.array(True), y, mask, count)
+    return hermitian.to_tensor(central.cumulant(), jnp.iscomplexobj(y))

@@ -14,7 +14,7 @@ _OPTIONS = {
     "n_sources=": "--sources ",
     "jaxica.identify": "--method auto",
     "mask those samples": "pass --skip-missing",
-    "see count_sources": "leave out --sources to count them",
+    "see count_sources": "try another --sources",
 }
 
 

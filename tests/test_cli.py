@@ -13,6 +13,7 @@ import soundfile
 
 import jaxica
 from jaxica import cli
+from jaxica.cli.report import remedy
 from jaxica.metrics import angular_error, si_sdr
 
 A = np.array([[1, 0, 0, 1], [0, 1, 0, 1], [0, 0, 1, 1.0]]) + 0.2
@@ -193,3 +194,8 @@ def test_radio_frames_are_joined(run):
     frames = scipy.io.loadmat("iq.mat")
     y = np.concatenate([frames[f"output_samples_frame_{k}"] for k in range(1, 21)], axis=-1)
     np.testing.assert_allclose(jaxica.load("r.npz").mean, y.mean(-1))
+
+
+def test_advice_is_given_in_terms_of_the_options():
+    assert "--skip-missing" in remedy(jaxica.Status.NOT_FINITE.advice)
+    assert "--sources" in remedy(jaxica.Status.NOT_DETERMINED.advice)

@@ -13,7 +13,7 @@ _LISTED = 20  # members of a batch that get a line each
 _OPTIONS = {
     "n_sources=": "--sources ",
     "jaxica.identify": "--method auto",
-    "mask those samples": "pass --skip-missing",
+    "mask them out": "pass --skip-missing",
     "see count_sources": "try another --sources",
 }
 

@@ -15,7 +15,6 @@ from jaxica._src.refine import model
 from jaxica._src.refine.cumulant_fit import plain_goal
 from jaxica._src.refine.likelihood import fit_likelihood
 from jaxica._src.statistics.whitening import Statistics
-from jaxica._src.status import Status
 from jaxica._src.unmixing import linear_unmixing
 
 
@@ -32,10 +31,7 @@ def assemble(
     if init is not None:
         init = lax.stop_gradient(jnp.where(jnp.isfinite(init).all(), init, 0).astype(dtype))
         init = unit_columns(init / nonzero(jnp.abs(init).max(0)).astype(dtype))
-    columns, status = estimate(plan, statistics, init, noise, member_key(key))
-    usable = (status != Status.NOT_FINITE.value) & (status != Status.TOO_LITTLE_RANK.value)
-    usable &= jnp.isfinite(columns).all()
-    columns = jnp.where(usable, columns, 0)
+    columns, status, usable = estimate(plan, statistics, init, noise, member_key(key))
     if y is not None:
         used = jnp.ones(y.shape[-1], bool) if mask is None else mask
         columns, laws, improved = fit_likelihood(statistics.white(y, mask), used, statistics.live, columns)

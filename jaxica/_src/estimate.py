@@ -22,8 +22,9 @@ _FEWEST = 20  # samples for each axis, below which no estimate of the noise can 
 
 class Estimate(NamedTuple):
     columns: Array
-    """Unit columns in the whitened coordinates."""
+    """Unit columns in the whitened coordinates, or zero where they are not `usable` even as a guess."""
     status: Array
+    usable: Array
 
 
 class _Found(NamedTuple):
@@ -31,6 +32,8 @@ class _Found(NamedTuple):
     converged: Array
     margin: Array | float = jnp.inf
     """How much more the best fit with other columns costs."""
+    kurtoses: Array | None = None
+    """From a fit to the whitened cumulant."""
 
 
 def _effort(plan: Plan, sampled: bool) -> Effort:
@@ -62,14 +65,17 @@ def _find(
             skip = norm(init, 0).min() == 0
         starts.append(columns)
     best, rival, *_ = fit_cumulant(target, jnp.stack(starts), skip, effort or Effort(), level, key)
-    return _Found(best.point.columns, best.converged, rival - best.cost)
+    return _Found(best.point.columns, best.converged, rival - best.cost, best.point.kurtoses)
 
 
-def _status(
-    plan: Plan, statistics: Statistics, white: Goal, found: _Found, level: Array, strict: bool
+def _fit_status(
+    plan: Plan, statistics: Statistics, white: Goal, found: _Found, usable: Array, level: Array, strict: bool
 ) -> Array:
     """With `strict`, a fit counts as converged only at the `level` of misfit that the noise explains."""
-    terms = model.with_kurtoses(found.columns, white.target)
+    if found.kurtoses is None:
+        terms = model.with_kurtoses(found.columns, white.target)
+    else:
+        terms = model.Terms(found.columns, found.kurtoses, 0 * level)
     misfit, slack = model.misfit(terms, white.target), freedom(statistics, plan.n_sources)
     sampled = statistics.spread is not None
     if plan.method == "jade":
@@ -84,19 +90,22 @@ def _status(
         determined = columns_determined(terms, white.target, statistics, variance) & ~(
             found.margin < 4 * variance
         )
-    determined &= statistics.n_samples >= _FEWEST * plan.n_axes
+    determined &= usable & (statistics.n_samples >= _FEWEST * plan.n_axes)
     converged = found.converged & (misfit <= (1 if plan.fits else 100) * level if strict else True)
-
-    limits = [max_sources(j, complex=plan.complex, method=plan.method) for j in range(1, plan.n_axes + 1)]
     status = jnp.where(determined, Status.OK.value, Status.NOT_DETERMINED.value)
+    return jnp.where(~converged & (determined | strict), Status.NOT_CONVERGED.value, status)
+
+
+def _input_status(plan: Plan, statistics: Statistics) -> Array:
+    limits = [max_sources(j, complex=plan.complex, method=plan.method) for j in range(1, plan.n_axes + 1)]
+    status = jnp.array(Status.OK.value)
     for fault, code in (  # the last that applies is reported
-        (~converged & (determined | strict), Status.NOT_CONVERGED),
         (jnp.asarray([0, *limits])[statistics.live.sum()] < plan.n_sources, Status.TOO_LITTLE_RANK),
         (statistics.n_samples <= plan.n_axes, Status.NOT_DETERMINED),
         (~statistics.finite, Status.NOT_FINITE),
     ):
         status = jnp.where(fault, code.value, status)
-    return status.astype(jnp.int32)
+    return status
 
 
 def estimate(
@@ -124,8 +133,13 @@ def estimate(
     level = lax.stop_gradient(jnp.maximum(level, rounding_level(cumulant)))
     found = _find(plan, cumulant, target, init, None if stay else _effort(plan, sampled), level, key)
     if raw:
-        found = found._replace(columns=unit_columns(statistics.to_white @ found.columns))
+        found = found._replace(columns=unit_columns(statistics.to_white @ found.columns), kurtoses=None)
+    fault = _input_status(plan, statistics)
+    usable = (fault != Status.NOT_FINITE.value) & (fault != Status.TOO_LITTLE_RANK.value)
+    usable &= jnp.isfinite(found.columns).all()
+    found = found._replace(columns=jnp.where(usable, found.columns, 0))
     strict = not sampled and (plan.method == "gamma" or noise is not None)
+    status = _fit_status(plan, *lax.stop_gradient((statistics, white, found)), usable, level, strict)
     return Estimate(
-        found.columns, _status(plan, *lax.stop_gradient((statistics, white, found)), level, strict)
+        found.columns, jnp.where(fault == Status.OK.value, status, fault).astype(jnp.int32), usable
     )

@@ -1,8 +1,17 @@
 """Small linear algebra whose values and derivatives stay finite at zero."""
 
-import jax
+from functools import reduce
+
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+
+_UNROLLED = 24  # terms, up to which the compiler unrolls a sum and vectorizes the loop around it
+
+
+def take(x: Array, *index: np.ndarray | Array | slice) -> Array:
+    """`x[index]` for indices known to be valid, which spares the compiled code their checks."""
+    return x.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def squared(x: Array) -> Array:
@@ -39,6 +48,17 @@ def add_diagonal(matrix: Array, diagonal: Array | float) -> Array:
     return matrix + jnp.eye(len(matrix), dtype=matrix.dtype) * jnp.asarray(diagonal, matrix.dtype)
 
 
+def fused_sum(x: Array, axis: int) -> Array:
+    """A short sum in one loop with its terms. XLA gives a plain one to a library, which writes them out."""
+    n = x.shape[axis]
+    parts = [lax.slice_in_dim(x, i, min(i + _UNROLLED, n), axis=axis) for i in range(0, max(n, 1), _UNROLLED)]
+    sums = (
+        lax.reduce(part, np.zeros((), x.dtype), lambda a, b: lax.sub(b, lax.neg(a)), [axis % x.ndim])
+        for part in parts
+    )
+    return reduce(lax.add, sums)
+
+
 def product(a: Array, b: Array) -> Array:
     """`a @ b` for matrices. A short sum is spelt out, as it then fuses and a library call would cost more."""
     if a.shape[-1] > 8:
@@ -48,15 +68,11 @@ def product(a: Array, b: Array) -> Array:
     )
 
 
-def cholesky(matrix: Array) -> Array:
-    return lax.linalg.cholesky(matrix, symmetrize_input=False)
+def orthonormal(x: Array) -> Array:
+    """A basis of the real columns' span, by modified Gram-Schmidt."""
 
+    def step(_: Array, rows: Array) -> Array:
+        unit = rows[0] / nonzero(norm(rows[0]))
+        return jnp.concatenate([rows[1:] - (rows[1:] @ unit)[:, None] * unit, unit[None]])
 
-def inverse_root(matrix: Array) -> Array:
-    """The triangular `W` with `W @ matrix @ W^H = I`."""
-    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
-    return jax.scipy.linalg.solve_triangular(cholesky(matrix), identity, lower=True)
-
-
-def solve_definite(matrix: Array, b: Array) -> Array:
-    return jax.scipy.linalg.cho_solve((cholesky(matrix), True), b)
+    return lax.fori_loop(0, x.shape[1], step, x.T).T

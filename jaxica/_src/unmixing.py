@@ -3,7 +3,8 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jaxica._src.linalg import add_diagonal, nonzero, norm, solve_definite
+from jaxica._src.definite import solve_definite
+from jaxica._src.linalg import add_diagonal, nonzero, norm
 from jaxica._src.precision import epsilon
 from jaxica._src.statistics.hermitian import outer, pack
 from jaxica._src.statistics.whitening import Statistics

@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxica._src.linalg import nonzero
+from jaxica._src.linalg import nonzero, take
 from jaxica._src.precision import epsilon
 from jaxica._src.solvers.eigenspace import eigenspace, spectrum
 from jaxica._src.solvers.implicit import implicit_root, with_derivatives
-from jaxica._src.statistics.hermitian import take
 
 _DECIDED = 2  # a sign counts when its eigenvalue exceeds the largest unused one by this factor
 

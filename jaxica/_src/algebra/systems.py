@@ -3,31 +3,29 @@
 Only the distinct entries of each map are formed.
 """
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxica._src.algebra.detectors import gamma
-from jaxica._src.linalg import add_diagonal, cholesky, nonzero, real_rows
+from jaxica._src.definite import definite_solver
+from jaxica._src.linalg import add_diagonal, nonzero, orthonormal, real_rows, take
 from jaxica._src.precision import epsilon
 from jaxica._src.solvers.eigenspace import eigenspace, spectrum
-from jaxica._src.statistics.hermitian import pack, take, triangle, unpack
+from jaxica._src.statistics.hermitian import pack, triangle, unpack
 
 _ROUGH_MATRICES = 8
 
 
 def _rough_null_space(gram: Array, count: int) -> Array:
     """Two steps of inverse iteration cost a fraction of `eigh`, and a few matrices are enough for a start."""
-    factor = cholesky(
+    solve = definite_solver(
         add_diagonal(gram, len(gram) ** 0.5 * 4 * epsilon(gram) * nonzero(gram.diagonal().max()))
     )
     null = jnp.asarray(
         np.random.default_rng(0).normal(size=(len(gram), min(count, _ROUGH_MATRICES))), gram.dtype
     )
-    return lax.fori_loop(
-        0, 2, lambda _, x: jnp.linalg.qr(jax.scipy.linalg.cho_solve((factor, True), x))[0], null
-    )
+    return lax.fori_loop(0, 2, lambda _, x: orthonormal(solve(x)), null)
 
 
 def _null_space(system: Array, count: int, rough: bool) -> Array:

@@ -16,6 +16,7 @@ import numpy as np
 
 from jaxica._src.batching.memory import piece_bytes
 from jaxica._src.batching.sharding import Layout, layout_of, on_shards
+from jaxica._src.batching.tiles import LANES_FROM
 from jaxica._src.precision import full_precision
 
 T = TypeVar("T")
@@ -25,13 +26,21 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(trees))
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2, 3))
 @full_precision
-def _whole(kernel: Callable[..., T], static: Hashable, depth: int, layout: Layout | None, args: Any) -> T:
+def _mapped(kernel: Callable[..., T], static: Hashable, depth: int, layout: Layout | None, args: Any) -> T:
     function: Callable[..., T] = partial(kernel, static)
     for _ in range(depth):
         function = jax.vmap(function)
     return function(*args) if layout is None else on_shards(function, layout, layout.spec[:depth], args)
+
+
+_whole = jax.jit(_mapped, static_argnums=(0, 1, 2, 3))
+# When every core has its own piece, splitting a loop over threads only makes them wait for each other.
+_on_one_core = jax.jit(
+    _mapped,
+    static_argnums=(0, 1, 2, 3),
+    compiler_options={"xla_disable_hlo_passes": "cpu-parallel-task-assigner"},
+)
 
 
 def _workers() -> int:
@@ -69,7 +78,9 @@ def over_batch(kernel: Callable[..., T], static: Hashable, batch: tuple[int, ...
     if workers > 1:
         args = jax.tree.map(np.asarray, args)  # views of the same memory
     on_host = sum(x.nbytes for x in jax.tree.leaves(args) if isinstance(x, np.ndarray))
-    size = min(piece_bytes() * total // max(on_host, 1), total // (4 * workers) if workers > 1 else total)
+    # Several pieces for each core even out their work, unless that makes them small for lanes.
+    share = total if workers == 1 else max(total // (4 * workers), min(total // workers, 4 * LANES_FROM))
+    size = min(piece_bytes() * total // max(on_host, 1), share)
     if size >= total:
         return _whole(kernel, static, depth, None, args)
     size = 2 ** (max(size, 1).bit_length() - 1)  # so that batches of other lengths reuse the compiled code
@@ -81,7 +92,9 @@ def over_batch(kernel: Callable[..., T], static: Hashable, batch: tuple[int, ...
             slice(start, start + size) if depth == 1 else np.unravel_index(range(start, start + size), batch)
         )
         with jax.enable_x64(x64), jax.default_device(device):  # settings are local to a thread
-            result = _whole(kernel, static, 1, None, jax.tree.map(lambda x: x[index], args))
+            result = (_on_one_core if workers > 1 else _whole)(
+                kernel, static, 1, None, jax.tree.map(lambda x: x[index], args)
+            )
         return jax.tree.map(lambda x: np.asarray(x)[first - start :], result)
 
     with _serial_lapack(), ThreadPoolExecutor(workers) as pool:

@@ -8,11 +8,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxica._src.linalg import take
 from jaxica._src.precision import full_precision
 
 T = TypeVar("T")
 
-_SHARE = 8  # a batched loop advances one in this many members at a time
+_SHARE, _WIDTH = 8, 32  # a batched loop advances one member in 8 at a time, in multiples of 32
+_VALID: Any = {"mode": "promise_in_bounds", "wrap_negative_indices": False, "unique_indices": True}
 
 
 def select(condition: Array, first: T, second: T) -> T:
@@ -20,10 +22,54 @@ def select(condition: Array, first: T, second: T) -> T:
     return jax.tree.map(partial(jnp.where, condition), first, second)
 
 
-def iterate(unfinished: Callable[[T], Array], step: Callable[[T, Any], T], state: T, data: Any) -> T:
-    """`while unfinished(state): state = step(state, data)`, with no derivative.
+def rows_from(x: Array, start: Array, count: int) -> Array:
+    """`x[start : start + count]`, repeating the last row beyond the end.
 
-    Under `vmap` each step gathers only unfinished members, so a few hard ones do not hold up the rest.
+    It is a gather because XLA does not vectorize a CPU loop that is fused with a dynamic slice.
+    """
+    return take(x, jnp.minimum(start + jnp.arange(count), len(x) - 1))
+
+
+def in_turns(
+    unfinished: Callable[[T, Any], Array], step: Callable[[T, Any], T], state: T, data: Any, axis: int
+) -> T:
+    """`while unfinished(state, data): state = step(state, data)` for each member along `axis`, 0 or -1.
+
+    A share of the members advances together until half of them are done, and waiting ones then take their
+    places. A few hard members therefore do not hold up the rest.
+    """
+    active = unfinished(state, data)
+    width = min(len(active), _WIDTH * max(len(active) // (_SHARE * _WIDTH), 1))
+
+    def run(active: Array, state: T, data: Any, *, enough: Array | int) -> tuple[Array, T]:
+        def advance(current: tuple[Array, T]) -> tuple[Array, T]:
+            def kept(new: Array, old: Array) -> Array:
+                return lax.select(lax.broadcast_in_dim(current[0], new.shape, [axis % new.ndim]), new, old)
+
+            state = jax.tree.map(kept, step(current[1], data), current[1])
+            return unfinished(state, data), state
+
+        return lax.while_loop(lambda current: current[0].sum() > enough, advance, (active, state))
+
+    if width == len(active):
+        return run(active, state, data, enough=0)[1]
+
+    def moved(tree: Any, source: int, target: int) -> Any:
+        return jax.tree.map(lambda x: jnp.moveaxis(x, source, target), tree)
+
+    def turn(whole: tuple[Array, T]) -> tuple[Array, T]:
+        chosen = jnp.argsort(~whole[0])[:width]
+        few = jax.tree.map(lambda x: take(x, chosen), (*whole, data))
+        few = run(*moved(few, 0, axis), enough=jnp.where(whole[0].sum() > width, width // 2, 0))
+        return jax.tree.map(lambda x, new: x.at[chosen].set(new, **_VALID), whole, moved(few, axis, 0))
+
+    state, data = moved((state, data), axis, 0)
+    return moved(lax.while_loop(lambda whole: whole[0].any(), turn, (active, state))[1], 0, axis)
+
+
+def iterate(unfinished: Callable[[T], Array], step: Callable[[T, Any], T], state: T, data: Any) -> T:
+    """`while unfinished(state): state = step(state, data)`, with no derivative, and `in_turns` under `vmap`.
+
     `step` must take every traced array from its arguments.
     """
 
@@ -37,14 +83,7 @@ def iterate(unfinished: Callable[[T], Array], step: Callable[[T, Any], T], state
         state, data = jax.tree.map(
             lambda x, m: x if m else lax.broadcast(x, (size,)), list(args), list(mapped)
         )
-
-        def advance(state: T) -> T:
-            chosen = jnp.argsort(~jax.vmap(unfinished)(state))[: max(size // _SHARE, min(size, 64))]
-            members = jax.tree.map(lambda x: x[chosen], (state, data))
-            moved = jax.vmap(lambda s, d: select(unfinished(s), step(s, d), s))(*members)
-            return jax.tree.map(lambda x, new: x.at[chosen].set(new, unique_indices=True), state, moved)
-
-        state = lax.while_loop(lambda s: jax.vmap(unfinished)(s).any(), advance, state)
+        state = in_turns(jax.vmap(lambda s, _: unfinished(s)), jax.vmap(step), state, data, axis=0)
         return state, jax.tree.map(lambda _: True, state)
 
     return loop(*jax.tree.map(lambda x: lax.stop_gradient(jnp.asarray(x, jnp.result_type(x))), (state, data)))
@@ -87,7 +126,9 @@ def _chunked(term: Term[T], n_chunks: int, parameters: Any, y: Array, mask: Arra
         if size * n_chunks > n_samples:  # the last chunk overlaps its neighbour
             fresh = start + jnp.arange(size) >= first
             used = fresh if used is None else used & fresh
-        return term(parameters, lax.dynamic_slice_in_dim(y, start, size, axis=1), used)
+        # A start for each row makes this a gather, for the reason that `rows_from` gives.
+        cut = jax.vmap(partial(lax.dynamic_slice_in_dim, slice_size=size, allow_negative_indices=False))
+        return term(parameters, cut(y, start + jnp.zeros(len(y), int)), used)
 
     return _total(chunk, size * jnp.arange(n_chunks))
 

@@ -8,6 +8,7 @@ and hand LAPACK batches that can deadlock a CPU. So `tiled` binds a primitive th
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any, TypeVar
 
 import jax
@@ -16,11 +17,16 @@ from jax import Array, lax
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
+from jaxica._src.batching.lanes import on_members
+from jaxica._src.batching.loops import rows_from
 from jaxica._src.batching.sharding import layout_of, on_shards
 
 T = TypeVar("T")
 
 _TILE_BYTES = 2**28  # for the largest temporary of a tile on an accelerator
+_CPU_TILE = 256  # members on lanes: enough to keep loops full, and few enough to stay in cache
+_LANE_BYTES = 10_000  # for the largest temporary of a member on lanes; beyond it, library calls are faster
+LANES_FROM = 64  # members, below which lanes do not repay their longer compilation
 _SAFE_BATCH = 8  # LAPACK batches of this size do not deadlock
 
 _tiled_p = core.Primitive("jaxica_tiled")
@@ -40,9 +46,27 @@ def _map(function: Callable[..., T], *args: Any) -> T:
 
 
 def _largest_bytes(jaxpr: Any) -> int:
-    shapes = [v.aval for equation in jaxpr.eqns for v in equation.outvars if hasattr(v.aval, "shape")]
+    """Of the arguments and temporaries, less the terms of sums, which are never written out."""
+    stored = (e.outvars for e in jaxpr.eqns if e.primitive.name not in ("broadcast_in_dim", "mul", "slice"))
+    shapes = [v.aval for v in chain(jaxpr.invars, *stored) if hasattr(v.aval, "shape")]
     own = [math.prod(x.shape) * x.dtype.itemsize for x in shapes]
     return max([1, *own, *map(_largest_bytes, core.subjaxprs(jaxpr))])
+
+
+def _member(x: Array, i: Array) -> Array:
+    if x.ndim < 3:
+        return x[i]
+    return rows_from(x.reshape(-1, *x.shape[2:]), i * x.shape[1], x.shape[1])
+
+
+def _in_tiles(function: Callable[..., list[Array]], args: Sequence[Array], tile: int) -> list[Array]:
+    """The last tile is filled with copies of the last member, so the function is compiled once."""
+    size = len(args[0])
+    if tile == size:
+        return function(*args)
+    starts = tile * jnp.arange(-(-size // tile))
+    results = lax.map(lambda start: function(*(rows_from(x, start, tile) for x in args)), starts)
+    return [x.reshape(len(starts) * tile, *x.shape[2:])[:size] for x in results]
 
 
 def _run(*args: Array, jaxpr: Any, on_cpu: bool) -> list[Array]:
@@ -51,24 +75,19 @@ def _run(*args: Array, jaxpr: Any, on_cpu: bool) -> list[Array]:
         return [jnp.zeros((0, *x.shape), x.dtype) for x in jaxpr.out_avals]
     if size == 1:
         return [x[None] for x in function(*(x[0] for x in args))]
+    largest = _largest_bytes(jaxpr.jaxpr)
+    most = _CPU_TILE if on_cpu else max(_TILE_BYTES // largest, 1)
+    tile = -(-size // -(-size // most))
+    if size >= LANES_FROM and largest <= _LANE_BYTES:
+        # An odd number of cache lines, or the rows of a small matrix would all compete for the same ones.
+        return _in_tiles(partial(on_members, jaxpr, on_cpu), args, 16 * (-(-tile // 16) | 1))
+    if not on_cpu:
+        return _in_tiles(jax.vmap(function), args, tile)
     # Taking one member copies it. For a few long recordings, that is more than all their temporaries.
-    long = size <= _SAFE_BATCH and max(x.size * x.dtype.itemsize for x in args) > size**2 * 2**18
-    if on_cpu and not long:  # one member at a time stays in cache and stops its loops as soon as it can
-        return lax.map(lambda member: function(*member), args)
-    n_tiles = 1 if on_cpu else -(-size * _largest_bytes(jaxpr.jaxpr) // _TILE_BYTES)
-    if n_tiles == 1:
+    if size <= _SAFE_BATCH and max(x.size * x.dtype.itemsize for x in args) > size**2 * 2**18:
         return jax.vmap(function)(*args)
-    tile = -(-size // n_tiles)
-
-    def step(i: Array, results: list[Array]) -> list[Array]:
-        # Slices are clamped, so the last tile overlaps its neighbour and nothing is padded or traced twice.
-        pieces = jax.vmap(function)(*(lax.dynamic_slice_in_dim(x, i * tile, tile) for x in args))
-        return [
-            lax.dynamic_update_slice_in_dim(*pair, i * tile, 0) for pair in zip(results, pieces, strict=True)
-        ]
-
-    empty = [jnp.zeros((size, *x.shape), x.dtype) for x in jaxpr.out_avals]
-    return lax.fori_loop(0, -(-size // tile), step, empty)
+    # One member at a time stays in cache and stops its loops as soon as it can.
+    return lax.map(lambda i: function(*(_member(x, i) for x in args)), jnp.arange(size))
 
 
 def _shapes(*args: Any, jaxpr: Any) -> list[Any]:

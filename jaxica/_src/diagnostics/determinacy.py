@@ -6,7 +6,8 @@ import numpy as np
 from jax import Array
 
 from jaxica._src.algebra.limits import n_entries
-from jaxica._src.linalg import add_diagonal, from_real_rows, inverse_root, nonzero, norm, real_rows, squared
+from jaxica._src.definite import inverse_root
+from jaxica._src.linalg import add_diagonal, from_real_rows, nonzero, norm, real_rows, squared
 from jaxica._src.precision import epsilon
 from jaxica._src.refine import model
 from jaxica._src.refine.model import Target, Terms

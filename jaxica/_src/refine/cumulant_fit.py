@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxica._src.batching.loops import iterate, only_if, select
-from jaxica._src.linalg import add_diagonal, inverse_root, nonzero, norm, real_rows, squared
+from jaxica._src.definite import inverse_root
+from jaxica._src.linalg import add_diagonal, nonzero, norm, real_rows, squared
 from jaxica._src.precision import epsilon
 from jaxica._src.refine import model
 from jaxica._src.refine.model import Target, Terms

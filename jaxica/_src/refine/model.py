@@ -11,14 +11,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxica._src.definite import solve_definite
 from jaxica._src.linalg import (
     add_diagonal,
     from_real_rows,
+    fused_sum,
     nonzero,
-    product,
     real_rows,
     root,
-    solve_definite,
     squared,
     unit_columns,
 )
@@ -105,14 +105,11 @@ def _normal_operator(columns: Array, stiff: Array) -> Operator:
 def _bending(terms: Terms, error: Array, b: Array, pull: Array, slopes: Array, hessian: Array) -> Array:
     """What the residual adds to each column's block `(d, R, d)` of the normal matrix to make it Newton's."""
     identity = jnp.eye(slopes.shape[1], dtype=b.dtype)[:, None]
-    block = (
-        slopes[..., None] * jnp.tensordot(error, slopes, 1).mT[:, None]
-        + pull[:, None, :, None] * hessian[:, :, None]
-    )
-    block = (block - 2 * (b * pull)[:, None, :, None] * identity).sum(0)
+    block = fused_sum(slopes[..., None] * jnp.tensordot(error, slopes, 1).mT[:, None], 0)
+    block += jnp.tensordot(hessian, pull, (0, 0)).mT - 2 * (b * pull).sum(0)[:, None] * identity
     # Only moves across a column bend the model: its own direction, and its phase, are projected out.
     for v in _own_directions(terms.columns):
-        image = sum(block[..., k] * v[k] for k in range(len(v)))
+        image = fused_sum(block * v.T, 2)
         image -= v * (v * image).sum(0) / 2
         block -= v[..., None] * image.T + image[..., None] * v.T
     return block * (-2 / nonzero(terms.kurtoses))[:, None]
@@ -129,7 +126,7 @@ def linearize(terms: Terms, near: Array | None, target: Target) -> tuple[Array, 
 
     # The features are quadratic, so their slopes are a constant tensor times the columns.
     hessian = _weighted(jnp.asarray(curvature(len(columns), jnp.iscomplexobj(columns)), x.dtype), target)
-    slopes = product(hessian.reshape(-1, size), x).reshape(-1, size, n_sources)
+    slopes = fused_sum(hessian[..., None] * x, 2)
     flat = slopes.reshape(len(slopes), -1)
     blocks = reduce(jnp.add, (v[:, :, None] * v.T for v in stiff))
     if near is not None:

@@ -6,7 +6,8 @@ from jax import Array
 
 from jaxica._src.algebra.columns import dominant_columns
 from jaxica._src.algebra.eigenmatrices import eigenmatrices
-from jaxica._src.linalg import add_diagonal, inverse_root, squared, unit_columns
+from jaxica._src.definite import inverse_root
+from jaxica._src.linalg import add_diagonal, squared, unit_columns
 from jaxica._src.refine.model import Target, Terms, with_kurtoses
 from jaxica._src.statistics.hermitian import outer
 

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxica._src.batching.loops import iterate, select
-from jaxica._src.linalg import add_diagonal, solve_definite
+from jaxica._src.definite import solve_definite
+from jaxica._src.linalg import add_diagonal
 from jaxica._src.precision import epsilon
 from jaxica._src.solvers.implicit import Operator
 

@@ -9,7 +9,7 @@ from jaxica._src.batching.loops import sum_over_samples
 from jaxica._src.linalg import nonzero
 from jaxica._src.statistics import hermitian
 from jaxica._src.statistics.frame import Frame, count_of, in_frame, mean_of, second_moments, survey
-from jaxica._src.statistics.products import fourth_matrix, fourth_sums
+from jaxica._src.statistics.products import fourth_matrix, fourth_sums, second_matrix
 
 
 class Central(NamedTuple):
@@ -49,7 +49,8 @@ class Measured(NamedTuple):
 
 def _sums(parameters: tuple[Frame, Array], y: Array, used: Array | None) -> Central:
     z = in_frame(*parameters, y, used)
-    return Central(*second_moments(z), fourth_sums(z))
+    sums = fourth_sums(z)
+    return Central(*(second_moments(z) if jnp.iscomplexobj(z) else (second_matrix(sums, len(z)),) * 2), sums)
 
 
 def _central(frame: Frame, finite: Array, y: Array, mask: Array | None, count: Array) -> Central:

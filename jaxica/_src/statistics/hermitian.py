@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxica._src.linalg import take
+
 
 def dimension(n: int, complex: bool) -> int:
     """N, the number of real coordinates of an n x n matrix."""
@@ -28,11 +30,6 @@ def positions(n: int) -> np.ndarray:
     index = np.empty((n, n), np.int32)
     index[i, j] = index[j, i] = np.arange(len(i))
     return index
-
-
-def take(x: Array, *index: np.ndarray | Array | slice) -> Array:
-    """`x[index]` for indices known to be valid, which spares the compiled code their checks."""
-    return x.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _along_first(weight: np.ndarray, x: Array) -> Array:

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxica._src.statistics.hermitian import outer, positions, take, triangle
+from jaxica._src.linalg import take
+from jaxica._src.statistics.hermitian import outer, positions, triangle
 
 
 def _inner(left: Array, right: Array) -> Array:
@@ -23,12 +24,20 @@ def _kin(n: int) -> np.ndarray:
 
 
 def fourth_sums(z: Array) -> Array:
-    """Enough sums over the columns of `z` for `fourth_matrix`."""
+    """Enough sums over the columns of `z` for `fourth_matrix`, and if it is real for `second_matrix`."""
     if jnp.iscomplexobj(z):
         pairs = outer(z)
         return _inner(pairs, pairs)
     (i, j, _), kin = triangle(len(z)), _kin(len(z))
-    return _inner(take(z, i) * take(z, j), take(z, i[kin]) * take(z, j[kin]))
+    # Rows of ones fill the last vector of the product, which is then faster and has the second order too.
+    padded = np.resize(kin, len(kin) // 4 * 4 + 4)
+    right = jnp.where(np.arange(len(padded))[:, None] < len(kin), take(z, i[padded]) * take(z, j[padded]), 1)
+    return _inner(take(z, i) * take(z, j), right)[:, : len(kin) + 1]
+
+
+def second_matrix(sums: Array, n: int) -> Array:
+    """`z @ z.T` from the `fourth_sums` of a real `z` with `n` rows."""
+    return take(sums[:, -1], positions(n))
 
 
 @functools.lru_cache(maxsize=8)
@@ -40,7 +49,7 @@ def _lookup(n: int) -> np.ndarray:
     index = np.zeros((len(i), len(i)), np.int32)
     for p, q, r, s in (a, b, c, d), (a, c, b, d), (a, d, b, c):
         for rest, chosen in (pair[p, q], pair[r, s]), (pair[r, s], pair[p, q]):
-            index = np.maximum(index, np.where(column[chosen] < 0, 0, rest * len(kin) + column[chosen]))
+            index = np.maximum(index, np.where(column[chosen] < 0, 0, rest * (len(kin) + 1) + column[chosen]))
     return index
 
 

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxica._src.linalg import add_diagonal, cholesky, inverse_root, nonzero, norm, squared
+from jaxica._src.definite import inverse_root
+from jaxica._src.linalg import add_diagonal, nonzero, norm, squared
 from jaxica._src.precision import epsilon
 from jaxica._src.statistics import hermitian
 from jaxica._src.statistics.central import Measured
@@ -50,7 +51,7 @@ def whiten(measured: Measured) -> Statistics:
         (covariance, squared(frame.forward * frame.rounding.astype(dtype)).sum(1))
     )
     ridge = 10 * len(fixed) * epsilon(fixed) * fixed.diagonal().real + 1e-30
-    live = cholesky(add_diagonal(fixed, ridge)).diagonal().real ** 2 > rounding + 4 * ridge
+    live = inverse_root(add_diagonal(fixed, ridge)).diagonal().real ** -2 > rounding + 4 * ridge
     whitener = inverse_root(add_diagonal(jnp.where(live[:, None] & live, covariance, 0), ~live))
     whitener = jnp.where(live[:, None], whitener, 0)
     white = central.mapped(whitener)

@@ -1,0 +1,136 @@
+"""Each operation on arrays, for values whose last axis runs over the members of a batch.
+
+A value that is the same for all members keeps its own shape, so its rank tells it from one that varies.
+A rule takes the equation, the number of members and the operands, of which at least one varies.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxica._src.linalg import fused_sum
+
+Rule = Callable[..., Any]
+
+_REUSED = 1500  # products in a matrix product, from which its factors are computed beforehand
+
+
+def varies(x: Any, variable: Any) -> bool:
+    return jnp.ndim(x) > variable.aval.ndim
+
+
+def spread(x: Any, variable: Any, size: int) -> Array:
+    """`x` with a last axis of members."""
+    shape = variable.aval.shape
+    return x if varies(x, variable) else lax.broadcast_in_dim(x, (*shape, size), range(len(shape)))
+
+
+def spread_all(values: Sequence[Any], variables: Sequence[Any], size: int) -> list[Array]:
+    return [spread(x, v, size) for x, v in zip(values, variables, strict=True)]
+
+
+def bind(equation: Any, *args: Any, **changes: Any) -> Any:
+    return equation.primitive.bind(*args, **equation.primitive.get_bind_params(equation.params | changes))
+
+
+def by_vmap(equation: Any, _: int, *args: Any) -> Any:
+    """Right for any operation, but it may move the members to the front and back."""
+    axes = [-1 if varies(x, v) else None for x, v in zip(args, equation.invars, strict=True)]
+    return jax.vmap(partial(bind, equation), axes, -1)(*args)
+
+
+def one_by_one(equation: Any, size: int, *args: Any) -> Any:
+    members = [jnp.moveaxis(x, -1, 0) for x in spread_all(args, equation.invars, size)]
+    results = lax.map(lambda member: bind(equation, *member), members)
+    return jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), results)
+
+
+def _elementwise(equation: Any, size: int, *args: Any) -> Array:
+    shape = (*equation.outvars[0].aval.shape, size)
+
+    def full(x: Any, variable: Any) -> Array:
+        axes = (*range(variable.aval.ndim), *[len(shape) - 1] * varies(x, variable))
+        fits = jnp.shape(x) == shape or (not axes and equation.primitive.name != "select_n")
+        return x if fits else lax.broadcast_in_dim(x, shape, axes)
+
+    return bind(equation, *map(full, args, equation.invars))
+
+
+def _along_an_axis(equation: Any, size: int, *args: Any) -> Any:
+    return bind(equation, *spread_all(args, equation.invars, size))
+
+
+def _broadcast(equation: Any, size: int, x: Array) -> Array:
+    shape = equation.outvars[0].aval.shape
+    return lax.broadcast_in_dim(x, (*shape, size), (*equation.params["broadcast_dimensions"], len(shape)))
+
+
+def _reshape(equation: Any, size: int, x: Array) -> Array:
+    order = equation.params["dimensions"] if equation.primitive.name == "reshape" else None
+    return lax.reshape(x, (*equation.outvars[0].aval.shape, size), order and (*order, x.ndim - 1))
+
+
+def _transpose(equation: Any, _: int, x: Array) -> Array:
+    return lax.transpose(x, (*equation.params["permutation"], x.ndim - 1))
+
+
+def _gather(equation: Any, size: int, x: Array, index: Array) -> Array:
+    if varies(index, equation.invars[1]):
+        return by_vmap(equation, size, x, index)
+    numbers, sizes = equation.params["dimension_numbers"], equation.params["slice_sizes"]
+    numbers = numbers._replace(offset_dims=(*numbers.offset_dims, equation.outvars[0].aval.ndim))
+    return bind(equation, x, index, dimension_numbers=numbers, slice_sizes=(*sizes, size))
+
+
+def _total(x: Array, axes: Sequence[int]) -> Array:
+    return reduce(fused_sum, sorted(axes, reverse=True), x)
+
+
+def _sum(equation: Any, _: int, x: Array) -> Array:
+    return _total(x, equation.params["axes"])
+
+
+def _stored(x: Array) -> Array:
+    """`x`, as a sum: XLA would compute anything cheaper again for each use, whatever barrier it is behind."""
+    return fused_sum(lax.broadcast(x * 0.5, (2,)), 0) if jnp.issubdtype(x.dtype, jnp.inexact) else x
+
+
+def _dot(equation: Any, size: int, *args: Array) -> Array:
+    summed, shared = equation.params["dimension_numbers"]
+    result, left = equation.outvars[0].aval, equation.invars[0].aval
+    shape = (*(left.shape[a] for a in summed[0]), *result.shape, size)
+    place, factors = len(summed[0]) + len(shared[0]), []
+    for x, variable, *sides in zip(args, equation.invars, summed, shared, strict=True):
+        lead, lanes = [*sides[0], *sides[1]], varies(x, variable)
+        free = [a for a in range(variable.aval.ndim) if a not in lead]
+        if lanes and math.prod(shape) > max(4 * x.size, _REUSED * size):
+            x = _stored(x)
+        x = lax.transpose(
+            lax.convert_element_type(x, result.dtype), (*lead, *free, *[variable.aval.ndim] * lanes)
+        )
+        axes = (*range(len(lead)), *range(place, place + len(free)), *[len(shape) - 1] * lanes)
+        factors.append(lax.broadcast_in_dim(x, shape, axes))
+        place += len(free)
+    return _total(lax.mul(*factors), range(len(summed[0])))
+
+
+_ELEMENTWISE = (
+    "abs add add_any and clamp complex conj convert_element_type copy div eq exp ge gt imag integer_pow "
+    "is_finite le lt max min mul ne neg not or pow real rem rsqrt select_n sign sqrt square stop_gradient sub"
+)
+ARRAY_RULES: dict[str, Rule] = {
+    **dict.fromkeys(_ELEMENTWISE.split(), _elementwise),
+    **dict.fromkeys(["argmax", "concatenate", "rev", "sort", "split", "stack"], _along_an_axis),
+    "broadcast_in_dim": _broadcast,
+    "dot_general": _dot,
+    "gather": _gather,
+    "reduce_sum": _sum,
+    "reshape": _reshape,
+    "squeeze": _reshape,
+    "transpose": _transpose,
+}

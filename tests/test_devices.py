@@ -37,6 +37,12 @@ for kind in AxisType.Auto, AxisType.Explicit:
 
     assert "all-gather" not in jax.jit(jax.vmap(jaxica.cumulant)).lower(batch).compile().as_text()
 
+    bases = np.linalg.qr(rng.normal(size=(280, 1, 3, 3)))[0]  # enough for lanes on each device
+    sets = jax.device_put(bases * rng.normal(size=(280, 4, 1, 3)) @ bases.mT, NamedSharding(mesh, P("d")))
+    found = jaxica.joint_diagonalize(sets, solver="jacobi").basis
+    assert found.sharding.shard_shape(found.shape) == (70, 3, 3)
+    assert problems.degrees(bases[:, 0], found).max() < 0.01
+
     recording = jax.device_put(y[0], NamedSharding(mesh, P(None, "d")))
     compiled = jax.jit(jaxica.cumulant).lower(recording).compile()
     assert "40000]" not in compiled.as_text()

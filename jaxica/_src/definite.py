@@ -34,7 +34,8 @@ def solve_definite(matrix: Array, b: Array) -> Array:
 
 
 def _cholesky(matrix: Array) -> Array:
-    return lax.linalg.cholesky(matrix, symmetrize_input=False)
+    # LAPACK reads by columns, so the adjoint of a Hermitian matrix is the same one without a shuffle.
+    return lax.linalg.cholesky(matrix.conj().mT, symmetrize_input=False)
 
 
 def _by_lapack(matrices: Array) -> Array:

@@ -18,8 +18,8 @@ from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
 from jaxica._src.batching.lanes import on_members
-from jaxica._src.batching.loops import rows_from
 from jaxica._src.batching.sharding import layout_of, on_shards
+from jaxica._src.linalg import take
 
 T = TypeVar("T")
 
@@ -53,10 +53,16 @@ def _largest_bytes(jaxpr: Any) -> int:
     return max([1, *own, *map(_largest_bytes, core.subjaxprs(jaxpr))])
 
 
+def _rows(x: Array, start: Array, count: int) -> Array:
+    """`x[start : start + count]`, repeating the last row beyond the end. A gather, as XLA does not
+    vectorize a CPU loop that is fused with a dynamic slice."""
+    return take(x, jnp.minimum(start + jnp.arange(count), len(x) - 1))
+
+
 def _member(x: Array, i: Array) -> Array:
     if x.ndim < 3:
         return x[i]
-    return rows_from(x.reshape(-1, *x.shape[2:]), i * x.shape[1], x.shape[1])
+    return _rows(x.reshape(-1, *x.shape[2:]), i * x.shape[1], x.shape[1])
 
 
 def _in_tiles(function: Callable[..., list[Array]], args: Sequence[Array], tile: int) -> list[Array]:
@@ -65,7 +71,7 @@ def _in_tiles(function: Callable[..., list[Array]], args: Sequence[Array], tile:
     if tile == size:
         return function(*args)
     starts = tile * jnp.arange(-(-size // tile))
-    results = lax.map(lambda start: function(*(rows_from(x, start, tile) for x in args)), starts)
+    results = lax.map(lambda start: function(*(_rows(x, start, tile) for x in args)), starts)
     return [x.reshape(len(starts) * tile, *x.shape[2:])[:size] for x in results]
 
 

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxica._src.batching.loops import sum_over_samples
+from jaxica._src.batching.samples import sum_over_samples
 from jaxica._src.linalg import nonzero
 from jaxica._src.statistics import hermitian
 from jaxica._src.statistics.central import Central, Measured

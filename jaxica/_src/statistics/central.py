@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxica._src.batching.loops import sum_over_samples
+from jaxica._src.batching.samples import sum_over_samples
 from jaxica._src.linalg import nonzero
 from jaxica._src.statistics import hermitian
 from jaxica._src.statistics.frame import Frame, count_of, in_frame, mean_of, second_moments, survey

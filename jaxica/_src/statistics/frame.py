@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from jaxica._src.batching.loops import sum_over_samples
-from jaxica._src.linalg import nonzero, real_rows, root
+from jaxica._src.batching.samples import sum_over_samples
+from jaxica._src.linalg import from_real_rows, nonzero, real_rows, root
 from jaxica._src.precision import as_float, epsilon, float_type
 from jaxica._src.solvers.eigenspace import eigenspace, spectrum
 
@@ -47,8 +47,10 @@ def mean_of(y: Array, mask: Array | None, count: Array) -> Array:
     # Summing offsets from a sample keeps the digits of the mean, and gives a constant sensor no variance.
     first = lax.stop_gradient(as_float(y[:, 0 if mask is None else jnp.argmax(mask)]))
     first = jnp.where(count > 0, first, 0)
-    offset = sum_over_samples(lambda o, x, used: centred(x, o, used).sum(1), first, y, mask, len(y))
-    return first + offset / nonzero(count).astype(offset.dtype)
+    offset = sum_over_samples(
+        lambda o, x, used: real_rows(centred(x, o, used)).sum(1), first, y, mask, len(y)
+    )
+    return first + from_real_rows(offset / nonzero(count), first)
 
 
 def _rounding(dtype: DTypeLike, mean: Array, covariance: Array) -> Array:
@@ -96,4 +98,7 @@ def survey(y: Array, mask: Array | None, n_axes: int) -> tuple[Frame, Array, Arr
 
 
 def in_frame(frame: Frame, finite: Array, y: Array, used: Array | None) -> Array:
-    return frame.forward @ centred(y, frame.origin, finite if used is None else used & finite)
+    x, m = centred(y, frame.origin, finite if used is None else used & finite), frame.forward
+    if jnp.iscomplexobj(m):  # real products are faster, and leave the parts apart for those that follow
+        m = real_rows(jnp.concatenate([m, 1j * m], axis=1))
+    return from_real_rows(m @ real_rows(x), x)

@@ -1,6 +1,7 @@
 """Success rates and the honesty of the diagnostics: `python -m bench.accuracy [PART ...]`."""
 
 import os
+from itertools import product
 from pathlib import Path
 
 import jax
@@ -51,21 +52,25 @@ def extreme(runs):
     exact([(*size, False) for size in EXTREME], runs)
 
 
+def verdicts(n_sensors, n_sources, n_samples, snr_db, family, size):
+    options = {"family": family, "snr_db": snr_db, "complex": family == "qpsk"}
+    key = jax.random.key(n_samples + 1)
+    y, a, _ = simulate.mixture(key, n_sensors, n_sources, n_samples, batch=(size,), **options)
+    mixture = jaxica.identify(y, n_sources)
+    worst, ok = degrees(a, mixture.mixing).max(1), np.asarray(mixture.ok)
+    print(
+        f"({n_sensors},{n_sources}) {family:8}{n_samples:6}{snr_db:3} dB{np.mean(worst < 10):6.0%}"
+        f"{ok[worst < 10].mean():6.0%}{np.mean(worst[ok] > 30):7.1%}",
+        flush=True,
+    )
+
+
 def status(runs):
-    print("(4,6) at 20 dB: share within 10 degrees, ok among those, over 30 degrees among the ok")
-    for n_samples in 5000, 50_000:
-        for family in "sparse", "laplace", "uniform", "bpsk", "qpsk":
-            options = {"family": family, "snr_db": 20, "complex": family == "qpsk"}
-            y, a, _ = simulate.mixture(
-                jax.random.key(n_samples + 1), 4, 6, n_samples, batch=(10 * runs,), **options
-            )
-            mixture = jaxica.identify(y, 6)
-            worst, ok = degrees(a, mixture.mixing).max(1), np.asarray(mixture.ok)
-            print(
-                f"{family:8}{n_samples:6}{np.mean(worst < 10):6.0%}"
-                f"{ok[worst < 10].mean():6.0%}{np.mean(worst[ok] > 30):7.1%}",
-                flush=True,
-            )
+    print("Share within 10 degrees, ok among those, over 30 degrees among the ok")
+    for n_samples, family in product([5000, 50_000], ["sparse", "laplace", "uniform", "bpsk", "qpsk"]):
+        verdicts(4, 6, n_samples, 20, family, 10 * runs)
+    for n, family, snr_db in product([4, 8], ["sparse", "laplace", "uniform"], [20, 10, 5]):
+        verdicts(n, n, 5000, snr_db, family, 10 * runs)
 
 
 def errors(runs):

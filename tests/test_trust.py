@@ -97,13 +97,18 @@ def test_jade_allows_one_gaussian_source_but_not_two():
 
 
 @quiet
-def test_jade_is_not_ok_where_noise_hides_a_source():
+@pytest.mark.parametrize("refine", [None, "cumulant"])
+def test_jade_is_not_ok_where_noise_hides_a_source(refine):
     rng = np.random.default_rng(7)
     a = problems.columns(rng, 512, 4, 4)
-    mixture = jaxica.identify(problems.observed(rng, a, noise=0.3), 4)
-    lost = degrees(a, mixture.mixing).max(-1) > 30
-    assert lost.sum() > 80
-    assert np.asarray(mixture.ok)[lost].mean() < 0.1
+    heavy = problems.observed(rng, a, noise=0.3)
+    light = a @ rng.uniform(-(3**0.5), 3**0.5, heavy.shape) + 0.3 * rng.normal(size=heavy.shape)
+    for y in heavy, light:
+        mixture = jaxica.identify(y, 4, refine=refine)
+        worst, ok = degrees(a, mixture.mixing).max(-1), np.asarray(mixture.ok)
+        assert (worst > 30).sum() > (40 if refine else 80)
+        assert ok[worst > 30].mean() < 0.1
+        assert ok[worst < 10].mean() > 0.95
 
 
 @quiet

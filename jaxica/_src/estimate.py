@@ -78,10 +78,10 @@ def _fit_status(
         terms = model.Terms(found.columns, found.kurtoses, 0 * level)
     misfit, slack = model.misfit(terms, white.target), freedom(statistics, plan.n_sources)
     sampled = statistics.spread is not None
-    if plan.method == "jade":
+    if plan.method == "jade" and not plan.fits:
         kurtoses = terms.kurtoses * white.size
         determined = pairs_determined(kurtoses, statistics.n_samples, plan.complex) | (plan.n_sensors == 1)
-        determined &= plan.fits or ~column_wasted(found.columns, kurtoses, statistics)
+        determined &= ~column_wasted(found.columns, statistics)
     else:
         # Theory misses heavy tails and correlated samples, and the misfit has few degrees of freedom and
         # counts a real recording's departure from the model as noise: their geometric mean beats both.

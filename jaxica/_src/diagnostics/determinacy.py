@@ -7,11 +7,20 @@ from jax import Array
 
 from jaxica._src.algebra.limits import n_entries
 from jaxica._src.definite import inverse_root
-from jaxica._src.linalg import add_diagonal, from_real_rows, nonzero, norm, real_rows, squared
+from jaxica._src.linalg import (
+    add_diagonal,
+    from_real_rows,
+    fused_sum,
+    nonzero,
+    norm,
+    real_rows,
+    squared,
+    unit_columns,
+)
 from jaxica._src.precision import epsilon
 from jaxica._src.refine import model
 from jaxica._src.refine.model import Target, Terms
-from jaxica._src.solvers.eigenspace import spectrum
+from jaxica._src.statistics.hermitian import outer, unpack
 from jaxica._src.statistics.whitening import Statistics
 from jaxica._src.unmixing import powers
 
@@ -43,10 +52,9 @@ def _sensitivity(terms: Terms, target: Target, from_white: Array) -> Array:
     standard = _standardized(from_white)
     moves, seen = jnp.tensordot(standard, moves, 1), standard @ columns
     power = squared(seen).sum(0)
-    across = moves - seen[..., None] * (seen.conj()[..., None] * moves).sum(0) / power[:, None].astype(
-        seen.dtype
-    )
-    return squared(across).sum((0, 2)) / power / terms.kurtoses**2
+    along = fused_sum(seen.conj()[..., None] * moves, 0) / power[:, None].astype(seen.dtype)
+    across = fused_sum(squared(moves - seen[..., None] * along), 0)
+    return across.sum(1) / power / terms.kurtoses**2
 
 
 def columns_determined(terms: Terms, target: Target, statistics: Statistics, variance: Array) -> Array:
@@ -76,21 +84,36 @@ def pairs_determined(kurtoses: Array, count: Array, complex: bool) -> Array:
     return weakest * count > (4 * 15 if complex else 24 * 11)
 
 
-def column_wasted(columns: Array, kurtoses: Array, statistics: Statistics) -> Array:
-    """Whether JADE has spent a column on the noise, which then looks like a Gaussian source.
+def contracted(columns: Array, statistics: Statistics) -> Array:
+    """The cumulant contracted with each column on three sides: a second estimate, with little bias."""
+    return (unpack(statistics.cumulant @ outer(columns), statistics.complex) * columns).sum(1)
 
-    It has if that column is much fainter than all the others. It also has if the cumulant clearly holds R
-    terms without it: where noise fills the weakest axis, whitening cannot make the columns orthogonal.
+
+def _obliquity(columns: Array, images: Array, statistics: Statistics) -> Array:
+    """The squared cross-cumulants over what sampling gives, leaving out the weakest source's. It is seldom
+    over 1/2 unless noise has left the whitened columns oblique."""
+    cross = columns.conj().T @ images
+    kurtoses, n = cross.diagonal().real, len(cross)
+    # Heavy tails give these terms outliers, so they are allowed three times their usual variance.
+    variance = 6 + jnp.where(kurtoses > 0, 60 * kurtoses, 3 * jnp.maximum(kurtoses, -1.2))
+    counted = ~np.eye(n, dtype=bool) & (jnp.abs(kurtoses) > jnp.abs(kurtoses).min())
+    mean = jnp.where(counted, squared(cross) / variance, 0).sum() / max(n - 1, 1) ** 2
+    return mean * statistics.n_samples * (3 if statistics.complex else 1)
+
+
+def column_wasted(columns: Array, statistics: Statistics) -> Array:
+    """Whether JADE has spent a column on the noise that fills the weakest axes.
+
+    The cumulant does not confirm such a column, nor does it a Gaussian source's. But noise is faint, is no
+    stronger than the weakest axis, and leaves the other columns oblique. The constants were set on
+    simulated mixtures.
     """
-    n_sources, count = len(kurtoses), statistics.n_samples
-    if n_sources == 1:
-        return jnp.array(False)
-    order = jnp.argsort(jnp.abs(kurtoses))
-    weakest, power = (
-        jnp.abs(kurtoses[order[0]]),
-        squared(_standardized(statistics.from_white) @ columns).sum(0)[order],
-    )
-    faint = (weakest**2 * count < 24 * 16) & (power[0] < 0.15 * power[1:].min())
-    last, unused = jnp.sort(jnp.abs(spectrum(statistics.cumulant)[0]))[::-1][n_sources - 1 : n_sources + 1]
-    noise = 2.7 * (2 + jnp.maximum(kurtoses.max(), 0)) * jnp.sqrt(n_sources / count)
-    return faint | ((last > jnp.maximum(1.6 * unused, noise)) & (weakest < last / 2))
+    standard, images = _standardized(statistics.from_white), contracted(columns, statistics)
+    seen = standard @ columns
+    power = squared(seen).sum(0)
+    share, floor = power / jnp.median(power), squared(standard).sum(0).min()
+    gap = 1 - squared((unit_columns(seen).conj() * unit_columns(standard @ images)).sum(0))
+    oblique = _obliquity(columns, images, statistics)
+    doubtful = jnp.minimum(gap, 0.22) * jnp.clip(oblique, 0.5, 2) > 0.16 * share * power / floor
+    cleared = (share > 0.8) | ((share > 0.15) & (power > 1.75 * floor) & (oblique < 0.3))
+    return (doubtful & ~cleared).any()

@@ -15,6 +15,7 @@ from jaxica._src.batching.dispatch import is_traced, over_batch
 from jaxica._src.batching.groups import by_count
 from jaxica._src.batching.tiles import tiled
 from jaxica._src.diagnostics.count import N_BLOCKS, require_blocks
+from jaxica._src.diagnostics.determinacy import contracted
 from jaxica._src.estimate import estimate
 from jaxica._src.linalg import norm, squared, unit_columns
 from jaxica._src.mixture import Mixture
@@ -23,7 +24,6 @@ from jaxica._src.refine import likelihood
 from jaxica._src.separate import paired, spread_mixture
 from jaxica._src.statistics.accumulate import Summary, centralize, jackknife
 from jaxica._src.statistics.frame import centred
-from jaxica._src.statistics.hermitian import outer, unpack
 from jaxica._src.statistics.whitening import Statistics, whiten
 from jaxica.metrics import match
 
@@ -42,18 +42,17 @@ def _jackknife_variance(plan: Plan, y: Array, mask: Array | None, mixing: Array)
         statistics = whiten(centralize(plan.n_axes, other))
         columns = estimate(plan, statistics, mixing, None, inputs.member_key(None), stay=True).columns
         columns = columns if plan.fits else columns[:, match(mixing, statistics.from_white @ columns)]
-        contracted = (unpack(statistics.cumulant @ outer(columns), plan.complex) * columns).sum(1)
-        return seen(columns, statistics), seen(contracted, statistics)
+        return seen(columns, statistics), seen(contracted(columns, statistics), statistics)
 
     def spread(x: Array) -> Array:
         return _across(x - x.mean(0), mixing) * (N_BLOCKS - 1) / N_BLOCKS
 
-    columns, contracted = lax.map(without, jackknife(y, mask, N_BLOCKS)[1])
+    columns, second = lax.map(without, jackknife(y, mask, N_BLOCKS)[1])
     if plan.method != "jade" or plan.fits:
         return spread(columns)
-    # JADE whitens the noise with the signal, which biases it in a way that no resampling shows. The cumulant
-    # contracted with a column on three sides is nearly free of that bias, so the gap measures it.
-    gap = contracted - columns
+    # JADE whitens the noise with the signal, which biases it in a way that no resampling shows. The gap to
+    # the second estimate measures it.
+    gap = second - columns
     bias = jnp.maximum(_across(gap.mean(0)[None], mixing) - spread(gap), 0)
     return spread(columns) + jnp.where(spread(gap) < 0.03, bias, 0)  # a Gaussian source contracts to noise
 

@@ -8,6 +8,8 @@ from jax import lax
 
 import jaxica
 from jaxica import Status
+from jaxica._src.batching.dispatch import _piece_size
+from jaxica._src.batching.memory import piece_bytes
 from jaxica._src.batching.tiles import LANES_FROM, tiled
 from jaxica._src.definite import inverse_root
 from tests import problems
@@ -88,3 +90,12 @@ def test_a_large_batch_agrees_with_its_members_alone_and_keeps_failures_apart():
     assert (batch.status == alone.status).mean() > 0.99
     assert degrees(alone.mixing, batch.mixing)[alone.ok].max() < 0.1
     np.testing.assert_allclose(batch.unmixing[alone.ok], alone.unmixing[alone.ok], atol=0.01)
+
+
+@pytest.mark.parametrize("workers", [1, 2, 7, 64])
+def test_pieces_fit_the_batch_and_the_memory_and_come_in_few_sizes(workers):
+    for member_bytes in 1000, 80_000, piece_bytes() * 3:
+        sizes = {total: _piece_size(total, total * member_bytes, workers) for total in range(2, 5000)}
+        assert all(1 <= size <= total for total, size in sizes.items())
+        assert max(sizes.values()) <= max(piece_bytes() // member_bytes, 1)
+        assert workers == 1 or len(set(sizes.values())) < 20

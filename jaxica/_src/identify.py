@@ -23,33 +23,34 @@ from jaxica._src.precision import as_float, float_type
 from jaxica._src.solvers.joint import SolverChoice
 from jaxica._src.statistics.accumulate import Summary, centralize
 from jaxica._src.statistics.central import Measured, measure
+from jaxica._src.statistics.hermitian import dimension
 from jaxica._src.statistics.whitening import from_tensor, whiten
 from jaxica._src.status import Status, announce
 
 Method = Literal["auto", "phi", "psi", "gamma", "jade"]
 Refine = Literal["auto", "cumulant", "likelihood"] | None
 
-
-def _from_measured(
-    plan: Plan, measured: Measured, init: Array | None, key: Array | None, *samples: Any
-) -> Mixture:
-    return assemble(plan, whiten(measured), init, None, key, *samples)
+_SMALL_MOMENTS = 2500  # numbers
 
 
-def _from_samples(plan: Plan, y: Array, mask: Array | None, init: Array | None, key: Array | None) -> Mixture:
-    # Two stages, as an accelerator can take far more members in a tile once the samples are behind it.
-    measured = tiled(partial(measure, plan.n_axes), y, mask)
-    return tiled(
-        partial(_from_measured, plan),
-        measured,
-        init,
-        key,
-        *((y, mask) if plan.refine == "likelihood" else ()),
+def _measured(n_axes: int, y: Array | Summary, mask: Array | None) -> Measured:
+    return (
+        tiled(partial(centralize, n_axes), y)
+        if isinstance(y, Summary)
+        else tiled(partial(measure, n_axes), y, mask)
     )
 
 
-def _from_summary(plan: Plan, summary: Summary, init: Array | None, key: Array | None) -> Mixture:
-    return tiled(lambda s, *rest: _from_measured(plan, centralize(plan.n_axes, s), *rest), summary, init, key)
+def _from_measured(plan: Plan, *member: Any) -> Mixture:
+    return tiled(lambda measured, init, key: assemble(plan, whiten(measured), init, None, key), *member)
+
+
+def _from_samples(plan: Plan, *member: Any) -> Mixture:
+    def whole(y: Array, mask: Array | None, init: Array | None, key: Array | None) -> Mixture:
+        samples = (y, mask) if plan.refine == "likelihood" else ()
+        return assemble(plan, whiten(measure(plan.n_axes, y, mask)), init, None, key, *samples)
+
+    return tiled(whole, *member)
 
 
 def _from_cumulant(plan: Plan, *member: Any) -> Mixture:
@@ -71,8 +72,15 @@ def _identify(y: Any, mask: Any, init: Any, key: Any, plan: Plan) -> Mixture:
     if not isinstance(y, Moments) and plan.refine != "likelihood" and in_parts(y, mask):
         y = Moments.of(y, mask=mask)
     if isinstance(y, Moments):
-        return over_batch(_from_summary, plan, y.shape[:-1], y.summary, init, key)
-    return over_batch(_from_samples, plan, y.shape[:-2], y, mask, init, key)
+        batch, y, mask = y.shape[:-1], y.summary, None
+    else:
+        batch, bulk = y.shape[:-2], dimension(plan.n_axes, plan.complex) ** 2
+        if plan.refine == "likelihood" or (bulk > _SMALL_MOMENTS and 16 * bulk > y.shape[-2] * y.shape[-1]):
+            return over_batch(_from_samples, plan, batch, y, mask, init, key)
+    # In two stages, unless a batch of moments would rival the samples in size. The second takes more members
+    # at a time, and is not compiled again for another length.
+    measured = over_batch(_measured, plan.n_axes, batch, y, mask)
+    return over_batch(_from_measured, plan, batch, measured, init, key)
 
 
 def _identify_counted(

@@ -16,7 +16,7 @@ import numpy as np
 
 from jaxica._src.batching.memory import piece_bytes
 from jaxica._src.batching.sharding import Layout, layout_of, on_shards
-from jaxica._src.batching.tiles import LANES_FROM
+from jaxica._src.batching.tiles import LANES_FROM, LANES_TILE
 from jaxica._src.precision import full_precision
 
 T = TypeVar("T")
@@ -65,6 +65,19 @@ def _serial_lapack() -> AbstractContextManager:
     return nullcontext() if libraries is None else libraries.limit(limits=1, user_api="blas")
 
 
+def _piece_size(total: int, n_bytes: int, workers: int) -> int:
+    """Members in a piece: 2 or 3 times a power of two, so that batches of other lengths reuse its code."""
+    most = piece_bytes() * total // max(n_bytes, 1)
+    if workers > 1:  # several pieces for each core even out their work, but lanes need large ones
+        most = min(most, max(total // (4 * workers), LANES_TILE * (total >= workers * LANES_FROM)))
+    elif most >= total:
+        return total
+    most = 2 ** (max(most, 1).bit_length() - 1)
+    even = -(-total // (workers * -(-total // (workers * most))))
+    step = 2 ** max(even.bit_length() - 2, 0)
+    return step * -(-even // step)
+
+
 def over_batch(kernel: Callable[..., T], static: Hashable, batch: tuple[int, ...], *args: Any) -> T:
     """`kernel(static, *member)` for each member of `args`, whose arrays all begin with the `batch` axes.
 
@@ -78,12 +91,10 @@ def over_batch(kernel: Callable[..., T], static: Hashable, batch: tuple[int, ...
     if workers > 1:
         args = jax.tree.map(np.asarray, args)  # views of the same memory
     on_host = sum(x.nbytes for x in jax.tree.leaves(args) if isinstance(x, np.ndarray))
-    # Several pieces for each core even out their work, unless that makes them small for lanes.
-    share = total if workers == 1 else max(total // (4 * workers), min(total // workers, 4 * LANES_FROM))
-    size = min(piece_bytes() * total // max(on_host, 1), share)
+    size = _piece_size(total, on_host, workers)
     if size >= total:
         return _whole(kernel, static, depth, None, args)
-    size = 2 ** (max(size, 1).bit_length() - 1)  # so that batches of other lengths reuse the compiled code
+    program = _on_one_core if workers > 1 else _whole
     x64, device = jax.enable_x64.value, jax.default_device.value
 
     def run(first: int) -> Any:
@@ -92,9 +103,7 @@ def over_batch(kernel: Callable[..., T], static: Hashable, batch: tuple[int, ...
             slice(start, start + size) if depth == 1 else np.unravel_index(range(start, start + size), batch)
         )
         with jax.enable_x64(x64), jax.default_device(device):  # settings are local to a thread
-            result = (_on_one_core if workers > 1 else _whole)(
-                kernel, static, 1, None, jax.tree.map(lambda x: x[index], args)
-            )
+            result = program(kernel, static, 1, None, jax.tree.map(lambda x: x[index], args))
         return jax.tree.map(lambda x: np.asarray(x)[first - start :], result)
 
     with _serial_lapack(), ThreadPoolExecutor(workers) as pool:

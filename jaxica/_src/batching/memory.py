@@ -31,4 +31,4 @@ def require_memory(n_bytes: int, job: str, remedy: str) -> None:
 
 def piece_bytes() -> int:
     """How much of a batch moves at a time: what a CPU caches, or a share of an accelerator's memory."""
-    return 2**25 if jax.default_backend() == "cpu" else device_memory() // 16
+    return 2**24 if jax.default_backend() == "cpu" else device_memory() // 16

@@ -24,7 +24,7 @@ from jaxica._src.linalg import take
 T = TypeVar("T")
 
 _TILE_BYTES = 2**28  # for the largest temporary of a tile on an accelerator
-_CPU_TILE = 256  # members on lanes: enough to keep loops full, and few enough to stay in cache
+LANES_TILE = 256  # members on a CPU: enough to keep loops full, and few enough to stay in cache
 _LANE_BYTES = 10_000  # for the largest temporary of a member on lanes; beyond it, library calls are faster
 LANES_FROM = 64  # members, below which lanes do not repay their longer compilation
 _SAFE_BATCH = 8  # LAPACK batches of this size do not deadlock
@@ -82,7 +82,7 @@ def _run(*args: Array, jaxpr: Any, on_cpu: bool) -> list[Array]:
     if size == 1:
         return [x[None] for x in function(*(x[0] for x in args))]
     largest = _largest_bytes(jaxpr.jaxpr)
-    most = _CPU_TILE if on_cpu else max(_TILE_BYTES // largest, 1)
+    most = LANES_TILE if on_cpu else max(_TILE_BYTES // largest, 1)
     tile = -(-size // -(-size // most))
     if size >= LANES_FROM and largest <= _LANE_BYTES:
         # An odd number of cache lines, or the rows of a small matrix would all compete for the same ones.

@@ -96,7 +96,7 @@ def samples_against_the_paper(args, size, n_sensors, n_sources, n_samples, compl
 
 
 def batches(args):
-    for sizes in (1024, 4, 6, 5000), (64, 8, 16, 20_000), (256, 4, 6, 5000, True), (300, 5, 8, 7001):
+    for sizes in (1024, 4, 6, 5000), (64, 8, 16, 20_000), (1024, 4, 6, 5000, True), (300, 5, 8, 7001):
         yield from samples_against_the_paper(args, *sizes)
     y, a = draw(32, 5, 12, 50_000)
     rival = loop("NumPy", lambda x: reference.algorithm_3(reference.cumulant(x), 12), y, a, 4)

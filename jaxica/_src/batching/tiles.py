@@ -60,7 +60,7 @@ def _rows(x: Array, start: Array, count: int) -> Array:
 
 
 def _member(x: Array, i: Array) -> Array:
-    if x.ndim < 3:
+    if x.ndim < 3 or x.size == 0:
         return x[i]
     return _rows(x.reshape(-1, *x.shape[2:]), i * x.shape[1], x.shape[1])
 

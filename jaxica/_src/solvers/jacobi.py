@@ -51,9 +51,8 @@ def _rotations(
     decided = (x * x + y * y > (eps * (gaps + couplings + eps)) ** 2) & (own != partner)
     tan = _half(1, _half(jnp.where(decided, x, 1), jnp.where(decided, y, 0), metric), metric)
     cos = lax.rsqrt(1 + metric * tan * tan)
-    return cos.astype(m.dtype), (tan * cos).astype(m.dtype) * jnp.where(
-        own == low, phase, -metric * phase.conj()
-    )
+    side = jnp.where(own == low, phase, -metric * phase.conj())
+    return cos.astype(m.dtype), (tan * cos).astype(m.dtype) * side
 
 
 def jacobi(

@@ -126,7 +126,15 @@ def _scan(equation: Any, lanes: _Lanes, *args: Any) -> list[Array]:
     return [*last, *stacked]
 
 
+def _calls_lapack(jaxpr: Any) -> bool:
+    return any(e.primitive.name in _LAPACK for e in jaxpr.eqns) or any(
+        map(_calls_lapack, core.subjaxprs(jaxpr))
+    )
+
+
 def _while(equation: Any, lanes: _Lanes, *args: Any) -> list[Array]:
+    if lanes.on_cpu and _calls_lapack(equation.params["body_jaxpr"].jaxpr):
+        return one_by_one(equation, lanes.size, *args)  # or finished members would pay for each call
     n_test, n_fixed = equation.params["cond_nconsts"], len(args) - len(equation.outvars)
     own = {i: args[i] for i in range(n_fixed) if varies(args[i], equation.invars[i])}
 

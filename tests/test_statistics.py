@@ -75,3 +75,13 @@ def test_moments_refuse_what_does_not_match():
         three.update(np.ones((400, 3)))
     with pytest.raises(ValueError, match="need the samples"):
         jaxica.identify(three, 3, refine="likelihood")
+
+
+@pytest.mark.parametrize("n_sensors", [1, 5, 9])
+def test_the_cumulants_gradient_agrees_with_differences_of_the_reference(x64, n_sensors):
+    rng = np.random.default_rng(n_sensors)
+    y, direction = rng.laplace(size=(2, n_sensors, 9001))
+    weights = rng.normal(size=(n_sensors,) * 4)
+    gradient = jax.grad(lambda y: (jaxica.cumulant(y) * weights).sum())(y)
+    ahead, behind = ((reference.cumulant(y + t * direction) * weights).sum() for t in (1e-5, -1e-5))
+    np.testing.assert_allclose((gradient * direction).sum(), (ahead - behind) / 2e-5, rtol=1e-6)

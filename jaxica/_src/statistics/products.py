@@ -8,7 +8,10 @@ import numpy as np
 from jax import Array
 
 from jaxica._src.linalg import take
+from jaxica._src.precision import full_precision
 from jaxica._src.statistics.hermitian import outer, positions, triangle
+
+_FEW = 8  # rows, up to which their triple products are cheap to form
 
 
 def _inner(left: Array, right: Array) -> Array:
@@ -28,11 +31,35 @@ def fourth_sums(z: Array) -> Array:
     if jnp.iscomplexobj(z):
         pairs = outer(z)
         return _inner(pairs, pairs)
+    return _real_sums(z) if len(z) > _FEW else _few_real_sums(z)
+
+
+def _real_sums(z: Array) -> Array:
     (i, j, _), kin = triangle(len(z)), _kin(len(z))
     # Rows of ones fill the last vector of the product, which is then faster and has the second order too.
     padded = np.resize(kin, len(kin) // 4 * 4 + 4)
     right = jnp.where(np.arange(len(padded))[:, None] < len(kin), take(z, i[padded]) * take(z, j[padded]), 1)
     return _inner(take(z, i) * take(z, j), right)[:, : len(kin) + 1]
+
+
+_few_real_sums = jax.custom_jvp(_real_sums)
+
+
+@_few_real_sums.defjvp
+@full_precision
+def _few_real_sums_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """Each factor's change times the other three: backwards, one product and no scatter over the samples."""
+    (z,), (change,), n = primals, tangents, len(primals[0])
+    (i, j, _), kin = triangle(n), _kin(n)
+    # Index n stands for a factor of one.
+    factors = np.stack(
+        np.broadcast_arrays(i[:, None], j[:, None], np.append(i[kin], n), np.append(j[kin], n))
+    )
+    others = np.sort([np.delete(factors, k, 0) for k in range(4)], 1).transpose(1, 0, 2, 3)
+    triples, which = np.unique(others.reshape(3, -1), axis=1, return_inverse=True)
+    a, b, c = (jnp.where((k < n)[:, None], take(z, k % n), 1) for k in triples)
+    sums = take(_inner(change, a * b * c), factors % n, which.reshape(factors.shape))
+    return _few_real_sums(z), jnp.where(factors < n, sums, 0).sum(0)
 
 
 def second_matrix(sums: Array, n: int) -> Array:

@@ -89,13 +89,12 @@ def contracted(columns: Array, statistics: Statistics) -> Array:
     return (unpack(statistics.cumulant @ outer(columns), statistics.complex) * columns).sum(1)
 
 
-def _obliquity(columns: Array, images: Array, statistics: Statistics) -> Array:
+def _obliquity(columns: Array, images: Array, statistics: Statistics, tail: float = 1) -> Array:
     """The squared cross-cumulants over what sampling gives, leaving out the weakest source's. It is seldom
-    over 1/2 unless noise has left the whitened columns oblique."""
+    over 1/2 unless noise has left the whitened columns oblique. `tail` widens heavy tails' variance."""
     cross = columns.conj().T @ images
     kurtoses, n = cross.diagonal().real, len(cross)
-    # Heavy tails give these terms outliers, so they are allowed three times their usual variance.
-    variance = 6 + jnp.where(kurtoses > 0, 60 * kurtoses, 3 * jnp.maximum(kurtoses, -1.2))
+    variance = 6 + jnp.where(kurtoses > 0, 20 * tail * kurtoses, 3 * jnp.maximum(kurtoses, -1.2))
     counted = ~np.eye(n, dtype=bool) & (jnp.abs(kurtoses) > jnp.abs(kurtoses).min())
     mean = jnp.where(counted, squared(cross) / variance, 0).sum() / max(n - 1, 1) ** 2
     return mean * statistics.n_samples * (3 if statistics.complex else 1)
@@ -113,7 +112,8 @@ def column_wasted(columns: Array, statistics: Statistics) -> Array:
     power = squared(seen).sum(0)
     share, floor = power / jnp.median(power), squared(standard).sum(0).min()
     gap = 1 - squared((unit_columns(seen).conj() * unit_columns(standard @ images)).sum(0))
-    oblique = _obliquity(columns, images, statistics)
-    doubtful = jnp.minimum(gap, 0.22) * jnp.clip(oblique, 0.5, 2) > 0.16 * share * power / floor
-    cleared = (share > 0.8) | ((share > 0.15) & (power > 1.75 * floor) & (oblique < 0.3))
+    oblique = jnp.clip(_obliquity(columns, images, statistics), 0.5, 2)
+    doubtful = jnp.minimum(gap, 0.22) * oblique > 0.16 * share * power / floor
+    quiet = _obliquity(columns, images, statistics, tail=3) < 0.3  # heavy tails have outliers without noise
+    cleared = (share > 0.8) | ((share > 0.15) & (power > 1.75 * floor) & quiet)
     return (doubtful & ~cleared).any()

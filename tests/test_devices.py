@@ -111,8 +111,11 @@ def test_cuda_lowering_has_no_callback_no_tf32_and_no_loop_over_the_batch(functi
     assert text.count("\n") < 200_000  # fewer lines than two for each member
 
 
-def test_the_accelerator_schedule_gives_the_same_answer(x64, monkeypatch):
-    """Overlapping tiles, and loops that gather their unfinished members, run on any device."""
+@pytest.mark.parametrize("lanes", [True, False])
+def test_the_accelerator_schedule_gives_the_same_answer(x64, monkeypatch, lanes):
+    """Padded tiles, and loops that gather their unfinished members, run on any device."""
+    if not lanes:  # as large mixtures run
+        monkeypatch.setattr(tiles, "_LANE_BYTES", 0)
     rng = np.random.default_rng(1)
     a = problems.columns(rng, 151, 3, 4)
     c = problems.exact(a, problems.kurtoses(rng, 151, 4))

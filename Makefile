@@ -2,13 +2,20 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test newest lint bench
 
 demo: $(VENV)/core
 	$(BIN)/jaxica demo
 
 test: $(VENV)/dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
+
+# The newest JAX needs a newer Python than the oldest that the project supports.
+newest: $(VENV)/dev
+	$(BIN)/uv venv -q --clear --seed --python "$$(ls -d $${PYENV_ROOT:-$$HOME/.pyenv}/versions/3.1[2-9].*/bin/python 2>/dev/null | tail -1 | grep . || echo '>=3.12')" $(VENV)/newest
+	$(VENV)/newest/bin/pip install -q -e ".[cores]" flatbuffers pytest pytest-timeout pytest-xdist scipy
+	OPENBLAS_NUM_THREADS=1 $(VENV)/newest/bin/pytest -q -n auto --maxprocesses 8 --dist worksteal \
+		tests/execution tests/api/test_derivatives.py "tests/test_docs.py::test_examples_run[README.md]"
 
 lint: $(VENV)/dev
 	$(BIN)/ruff check .

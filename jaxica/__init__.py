@@ -10,15 +10,17 @@ from types import ModuleType
 from jaxica import metrics, simulate
 from jaxica._src.algebra.detectors import gamma, phi, psi
 from jaxica._src.algebra.limits import max_sources
-from jaxica._src.diagnostics.count import count_sources
-from jaxica._src.diagnostics.standard_errors import standard_errors
-from jaxica._src.identify import decompose, identify
-from jaxica._src.joint import JointResult, joint_diagonalize, joint_off_diagonalize
-from jaxica._src.mixture import Mixture
-from jaxica._src.moments import Moments, cumulant
-from jaxica._src.separate import separate
-from jaxica._src.status import IdentificationWarning, Status
-from jaxica._src.storage import load, save
+from jaxica._src.api.count import count_sources
+from jaxica._src.api.decompose import decompose
+from jaxica._src.api.identify import identify
+from jaxica._src.api.joint import JointResult, joint_diagonalize, joint_off_diagonalize
+from jaxica._src.api.moments import Moments, cumulant
+from jaxica._src.api.pickles import find_moved_classes
+from jaxica._src.api.separate import separate
+from jaxica._src.api.standard_errors import standard_errors
+from jaxica._src.result.mixture import Mixture
+from jaxica._src.result.status import IdentificationWarning, Status
+from jaxica._src.result.storage import load, save
 
 __version__ = "0.1.0"
 
@@ -45,6 +47,8 @@ __all__ = [
     "simulate",
     "standard_errors",
 ]
+
+find_moved_classes()
 
 
 def __getattr__(name: str) -> ModuleType:

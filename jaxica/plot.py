@@ -1,16 +1,18 @@
 """Pictures of one mixture. Each draws on the axes given, or on new ones, and returns them."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxica._src import inputs
-from jaxica._src.diagnostics.count import noisy_spectrum, require_blocks
+from jaxica._src.api import inputs
+from jaxica._src.api.count import require_blocks
+from jaxica._src.execution.dispatch import over_batch
 from jaxica._src.extras import needs
-from jaxica._src.precision import full_precision
+from jaxica._src.result.mixture import Mixture
+from jaxica._src.sound.separation import Separation
+from jaxica._src.uncertainty.count import noisy_spectrum
 
 with needs("plot"):
     from matplotlib import pyplot as plt
@@ -21,10 +23,9 @@ __all__ = ["directions", "sources", "spectrum"]
 
 _POINTS = 20_000  # more than a picture can show
 _GREY = "#3d4654"
-_spectrum = jax.jit(full_precision(noisy_spectrum))
 
 
-def _one(x: Any, name: str) -> np.ndarray:
+def _one(x: ArrayLike, name: str) -> np.ndarray:
     x = np.asarray(x)
     if x.ndim != 2:
         raise ValueError(
@@ -45,7 +46,7 @@ def _usable(y: np.ndarray, mask: ArrayLike | None) -> np.ndarray:
 
 def directions(
     y: ArrayLike,
-    mixture: Any,
+    mixture: Mixture | Separation | ArrayLike,
     *,
     sensors: tuple[int, int] = (0, 1),
     names: Sequence[str] | None = None,
@@ -64,7 +65,8 @@ def directions(
         names: of all the sensors.
         mask: `(samples,)`, true for the samples to show.
     """
-    y, mixing = _one(y, "y"), _one(getattr(mixture, "mixing", mixture), "the mixing matrix")
+    matrix = mixture.mixing if isinstance(mixture, Mixture | Separation) else mixture
+    y, mixing = _one(y, "y"), _one(matrix, "the mixing matrix")
     if len(y) != len(mixing) or len(y) < 2:
         raise ValueError(f"y {y.shape} and the mixing matrix {mixing.shape} need the same 2 or more sensors.")
     pair = y[list(sensors)][:, _usable(y, mask)]
@@ -72,8 +74,8 @@ def directions(
     columns = {r: column for r, column in enumerate(mixing[list(sensors)].T) if column.any()}
     first, second = (f"sensor {j + 1}" if names is None else names[j] for j in sensors)
     ax = _axes(ax, 4.5, 4.5)
-    dots: dict[str, Any] = {"s": 4, "c": _GREY, "alpha": 0.25, "linewidths": 0, "rasterized": True}
-    label: dict[str, Any] = {"color": "white", "ha": "center", "va": "center_baseline", "size": 8}
+    dots: dict = {"s": 4, "c": _GREY, "alpha": 0.25, "linewidths": 0, "rasterized": True}
+    label: dict = {"color": "white", "ha": "center", "va": "center_baseline", "size": 8}
     if np.iscomplexobj(points):
         ax.scatter(*_ratio(points), **dots)
         ax.set(xlim=(-190, 190), ylim=(0, 90), xticks=range(-180, 181, 90), yticks=[0, 45, 90])
@@ -102,7 +104,7 @@ def spectrum(y: ArrayLike, *, mask: ArrayLike | None = None, ax: Axes | None = N
     """The whitened cumulant's eigenvalues, and the noise floor that `count_sources` holds them against."""
     x, used = inputs.samples(_one(y, "y"), mask)
     require_blocks(x)
-    values, floor, usable = jax.device_get(_spectrum(x, used))
+    values, floor, usable = jax.device_get(over_batch(noisy_spectrum, (), x, used))
     if not usable:
         raise ValueError("The spectrum needs at least 64 samples that vary and are finite: mask the others.")
     order = np.arange(1, len(values) + 1)

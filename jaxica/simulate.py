@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, random
 from jax.typing import ArrayLike
 
-from jaxica._src.precision import full_precision
+from jaxica._src.numerics.precision import own_settings
 
 __all__ = [
     "FAMILIES",
@@ -26,8 +26,8 @@ Shape = tuple[int, ...]
 
 
 def _levels(count: int) -> Callable[[Array, Shape], Array]:
-    spread = ((count**2 - 1) / 12) ** 0.5
-    return lambda key, shape: (random.randint(key, shape, 0, count) - (count - 1) / 2) / spread
+    deviation = ((count**2 - 1) / 12) ** 0.5
+    return lambda key, shape: (random.randint(key, shape, 0, count) - (count - 1) / 2) / deviation
 
 
 # Each family as the law of one real coordinate, with zero mean and unit variance.
@@ -53,6 +53,7 @@ class Simulation(NamedTuple):
     sources: Array
 
 
+@own_settings
 def sources(key: Array, family: str, shape: Shape, *, complex: bool = False) -> Array:
     """Independent samples of one of `FAMILIES`, with zero mean and unit variance.
 
@@ -69,6 +70,7 @@ def sources(key: Array, family: str, shape: Shape, *, complex: bool = False) -> 
     return x * random.bernoulli(gate, _ACTIVE, shape) / _ACTIVE**0.5 if family == "sparse" else x
 
 
+@own_settings
 def random_mixing(
     key: Array, n_sensors: int, n_sources: int, *, batch: Shape = (), complex: bool = False
 ) -> Array:
@@ -77,13 +79,14 @@ def random_mixing(
     return a / jnp.linalg.norm(a, axis=-2, keepdims=True)
 
 
+@own_settings
 def circular_array(n_sensors: int, radius: float = 0.55) -> Array:
     """The `(n_sensors, 2)` positions, in wavelengths, of antennas spaced evenly on a circle."""
     angle = 2 * jnp.pi * jnp.arange(1, n_sensors + 1) / n_sensors
     return radius * jnp.stack([jnp.cos(angle), jnp.sin(angle)], axis=-1)
 
 
-@full_precision
+@own_settings
 def steering(positions: ArrayLike, azimuth: ArrayLike, elevation: ArrayLike = 0.0) -> Array:
     """Unit steering vectors `(..., J, R)` for `positions` `(J, 2)` and angles `(..., R)` in radians."""
     direction = (
@@ -93,7 +96,7 @@ def steering(positions: ArrayLike, azimuth: ArrayLike, elevation: ArrayLike = 0.
     return jnp.exp(2j * jnp.pi * phase) / phase.shape[-2] ** 0.5
 
 
-@full_precision
+@own_settings
 def mix(
     key: Array,
     mixing: ArrayLike,
@@ -140,7 +143,7 @@ def mixture(
     return mix(key, a, n_samples, family=family, snr_db=snr_db)
 
 
-@full_precision
+@own_settings
 def exact_cumulant(mixing: ArrayLike, autocumulants: ArrayLike = 1.0) -> Array:
     """`c_ijkl = sum_r k_r a_ir a_jr* a_kr* a_lr`, the cumulant that infinitely many samples would give."""
     a = jnp.asarray(mixing)

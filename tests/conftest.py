@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -19,6 +20,17 @@ def compiled_once(tmp_path_factory):
     folder = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled")
     jax.config.update("jax_compilation_cache_dir", folder)
     os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
+
+
+@pytest.fixture(autouse=True)
+def lanes_log():
+    """No test may fall back from lanes, unless it takes the message out of this list."""
+    messages, handler = [], logging.Handler()
+    handler.emit = lambda record: messages.append(record.getMessage())
+    logging.getLogger("jaxica").addHandler(handler)
+    yield messages
+    logging.getLogger("jaxica").removeHandler(handler)
+    assert not messages
 
 
 @pytest.fixture

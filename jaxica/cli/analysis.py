@@ -5,14 +5,16 @@ import math
 import warnings
 from argparse import Namespace
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from jaxica import IdentificationWarning, Mixture, Status, audio, cumulant, identify, separate, simulate
+from jaxica import IdentificationWarning, Mixture, Status, cumulant, identify, separate, simulate
+from jaxica._src.execution.host import bucketed, joined, precision_of
+from jaxica._src.sound.separation import separate_sound
 from jaxica.cli.recording import Recording
+from jaxica.cli.report import WORDS
 
 _PIECE = 1024  # mixtures between two steps of the progress bar
 
@@ -26,33 +28,20 @@ class Result(NamedTuple):
     """In place of the status's own."""
 
 
-def precision(y: np.ndarray) -> AbstractContextManager:
-    """Double precision for data that have it, where single would lose a signal under a large offset."""
-    return jax.enable_x64(np.result_type(y.real.dtype, np.float32) != np.float32)
-
-
-def _padded(x: np.ndarray, shape: Sequence[int]) -> np.ndarray:
-    return np.pad(x, [(0, n - m) for n, m in zip(shape, x.shape, strict=True)])
-
-
 def join(mixtures: Sequence[Mixture]) -> Mixture:
     """One batch of them all, with zeros for the sensors and sources that some of them lack."""
-
-    def concatenate(*parts: np.ndarray) -> np.ndarray:
-        shape = np.max([part.shape for part in parts], axis=0)
-        return np.concatenate([_padded(part, (len(part), *shape[1:])) for part in parts])
-
-    mixed: dict[str, Any] = {
+    mixed: dict = {
         name: "auto" for name in ("method", "refine") if len({getattr(m, name) for m in mixtures}) > 1
     }
-    return jax.tree.map(concatenate, *(dataclasses.replace(m, **mixed) for m in mixtures))
+    return joined([dataclasses.replace(m, **mixed) for m in mixtures])
 
 
-def _from_sound(recording: Recording, n_sources: Any) -> Result:
+def _from_sound(recording: Recording, n_sources: int | str) -> Result:
     """`audio.separate`, with the other fields of a `Mixture` measured on the sources that it gives."""
     assert recording.sample_rate is not None
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # it is in the advice
-        found = audio.separate(recording.y, n_sources, sample_rate=recording.sample_rate)
+    found = separate_sound(
+        recording.y, None if n_sources == "auto" else int(n_sources), recording.sample_rate, WORDS
+    )
     mean = recording.y.mean(1, keepdims=True, dtype=float).astype(recording.y.dtype)
     scale = np.sqrt(np.mean((recording.y - mean) ** 2))
     y, x = (recording.y - mean) / scale, found.sources / scale
@@ -60,12 +49,14 @@ def _from_sound(recording: Recording, n_sources: Any) -> Result:
     measured = np.asarray(cumulant(y))
     misfit = measured - np.asarray(simulate.exact_cumulant(found.mixing, autocumulants))
     unmixing, _, rank, _ = np.linalg.lstsq(y.T, x.T, rcond=1e-5)
-    fields: dict[str, Any] = {
+    fields: dict = {
         "mixing": found.mixing,
         "autocumulants": autocumulants,
         "scale": scale,
         "mean": mean[:, 0],
         "unmixing": unmixing.T,
+        "deviations": (unmixing.T @ y).std(1) * scale,
+        "n_sources": np.int32(len(x)),
         "residual": np.linalg.norm(misfit) / np.linalg.norm(measured),
         "status": np.int32(Status.OK if found.ok else Status.NOT_DETERMINED),
         "rank": np.int32(rank),
@@ -73,12 +64,6 @@ def _from_sound(recording: Recording, n_sources: Any) -> Result:
     fields = {name: np.asarray(value)[None] for name, value in fields.items()}
     mixture = Mixture(**fields, posterior=None, method="audio", refine=None, whiten=False)
     return Result(mixture, lambda: found.sources[None], found.advice)
-
-
-def _length(n_samples: int) -> int:
-    """The next of four lengths an octave: files of about the same length then share their compiled code."""
-    step = 2 ** max(n_samples.bit_length() - 3, 9)
-    return step * math.ceil(n_samples / step)
 
 
 def analyse(recording: Recording, options: Namespace, advance: Callable[[float], object]) -> Result:
@@ -97,22 +82,19 @@ def analyse(recording: Recording, options: Namespace, advance: Callable[[float],
             "Pass --skip-missing to leave such samples out."
         )
     pieces, mixtures = np.array_split(y, math.ceil(len(y) / _PIECE)), []
-    with precision(y), warnings.catch_warnings(action="ignore", category=IdentificationWarning):
+    with precision_of(y), warnings.catch_warnings(action="ignore", category=IdentificationWarning):
         for piece in pieces:
-            used = np.isfinite(piece).all(1) if options.skip_missing else np.ones_like(piece[:, 0], bool)
+            samples, used = bucketed(piece, np.isfinite(piece).all(1) if options.skip_missing else None)
+            refine = None if options.refine == "none" else options.refine
             mixture = identify(
-                _padded(piece, (len(piece), n_sensors, _length(n_samples))),
-                options.sources,
-                method=options.method or "auto",
-                refine=None if options.refine == "none" else options.refine,
-                mask=_padded(used, (len(piece), _length(n_samples))),
+                samples, options.sources, method=options.method or "auto", refine=refine, mask=used
             )
             mixtures.append(jax.device_get(mixture))
             advance(len(piece) / len(y))
     whole = join(mixtures)
 
     def sources() -> np.ndarray:
-        with precision(y):
+        with precision_of(y):
             return np.asarray(separate(y.astype(whole.mixing.dtype, copy=False), whole))
 
     return Result(whole, sources)

@@ -10,9 +10,10 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
-from jaxica._src.mixture import Mixture
-from jaxica._src.status import Status
-from jaxica._src.storage import atomic, save
+from jaxica._src.result.files import atomic
+from jaxica._src.result.mixture import Mixture
+from jaxica._src.result.status import Status, advice
+from jaxica._src.result.storage import save
 from jaxica.cli import arrays, report, sound, tables
 from jaxica.cli.analysis import Result, analyse, join
 from jaxica.cli.recording import Recording, Writer
@@ -80,7 +81,6 @@ def _write_result(done: list[_Done], alone: bool, options: Namespace) -> None:
     }
     members = [len(d.mixture.status) for d in done]
     notes = {name: np.repeat(np.array(values), members, axis=0) for name, values in each.items()}
-    notes["n_sources"] = report.source_counts(mixture)
     if alone:
         mixture, notes = jax.tree.map(lambda x: x.reshape(done[0].shape[:-2] + x.shape[1:]), (mixture, notes))
     options.out.parent.mkdir(parents=True, exist_ok=True)
@@ -127,7 +127,7 @@ def run(options: Namespace) -> int:
                     tqdm.write(f"  {line}")
                 if np.isin(result.mixture.status, (Status.NOT_FINITE, Status.TOO_LITTLE_RANK)).all():
                     raise ValueError(
-                        f"Unusable. {report.remedy(Status(int(result.mixture.status[0])).advice)}"
+                        f"Unusable. {advice(Status(int(result.mixture.status[0])), report.WORDS)}"
                     )
                 done.append(_Done(label, recording.y.shape, recording.names, result.mixture))
                 if not identifying:

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from jaxica import plot
-from jaxica.cli.analysis import Result, precision
+from jaxica._src.execution.host import precision_of
+from jaxica.cli.analysis import Result
 from jaxica.cli.recording import Recording, Writer
 
 
@@ -23,7 +24,7 @@ def draw(title: str, recording: Recording, result: Result, path: Path) -> Writer
     figure = Figure((10, 5.5 + 0.4 * mixing.shape[1]), layout="constrained")
     axes = figure.subplot_mosaic("ab;cc", height_ratios=[4, 1 + 0.4 * mixing.shape[1]])
     figure.suptitle(title, parse_math=False)
-    with precision(y):
+    with precision_of(y):
         plot.spectrum(y, mask=np.isfinite(y).all(0), ax=axes["b"])
     plot.directions(y, mixing, names=recording.names, ax=axes["a"])
     plot.sources(result.sources()[0], sample_rate=recording.sample_rate, ax=axes["c"])

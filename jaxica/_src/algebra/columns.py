@@ -2,15 +2,17 @@
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import Float
 
-from jaxica._src.linalg import nonzero, product, squared, unit_columns
+from jaxica._src.numerics.linalg import nonzero, product, squared, unit_columns
 from jaxica._src.statistics.hermitian import unpack
+from jaxica._src.types import Columns
 
 _SQUARINGS = 6
 
 
-def dominant_columns(packed: Array, complex: bool) -> Array:
-    """The dominant eigenvector `(J, R)` of each matrix in `(N, R)`, from its 64th power.
+def dominant_columns(packed: Float[Array, "N R"], complex: bool) -> Columns:
+    """The dominant eigenvector of each matrix, from its 64th power.
 
     Unlike `eigh`, this has a derivative when the other eigenvalues all vanish, as they should.
     """

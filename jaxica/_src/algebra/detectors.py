@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxica._src.precision import as_float, full_precision
+from jaxica._src.numerics.precision import as_float, own_settings
 
 
 def _squares(x: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
@@ -14,6 +14,7 @@ def _squares(x: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
     return a, b
 
 
+@own_settings
 def psi(x: ArrayLike, y: ArrayLike) -> Array:
     """`x_ij y_kl* - x_ik y_jl*` as `(..., J, J, J, J)`: the map of Algorithm 2."""
     a, b = _squares(x, y)
@@ -26,7 +27,7 @@ def phi(x: ArrayLike, y: ArrayLike) -> Array:
     return psi(x, y) + psi(y, x)
 
 
-@full_precision
+@own_settings
 def gamma(x: ArrayLike, y: ArrayLike) -> Array:
     """`XY + YX - tr(X) Y - tr(Y) X` as `(..., J, J)`: the map of Algorithm 3."""
     a, b = _squares(x, y)

@@ -1,28 +1,29 @@
 """Theorem 1: the cumulant as `H diag(signs) H^T`, where the columns of H are Hermitian matrices."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import Float
 
-from jaxica._src.linalg import nonzero, take
-from jaxica._src.precision import epsilon
+from jaxica._src.numerics.linalg import nonzero, take
+from jaxica._src.numerics.precision import epsilon
 from jaxica._src.solvers.eigenspace import eigenspace, spectrum
 from jaxica._src.solvers.implicit import implicit_root, with_derivatives
+from jaxica._src.types import Operator, PerSource, Quartic
 
 _DECIDED = 2  # a sign counts when its eigenvalue exceeds the largest unused one by this factor
 
 
 class Eigenmatrices(NamedTuple):
-    scaled: Array
-    """H `(N, R)`: the eigenmatrices times `lengths`."""
-    lengths: Array
-    signs: Array
+    scaled: Float[Array, "N R"]
+    """H: the eigenmatrices times `lengths`."""
+    lengths: PerSource
+    signs: PerSource
     """Relative to the strongest eigenvalue's."""
 
 
-def _divide(_: Callable[[Array], Array], b: Array, parameters: Any) -> Array:
+def _divide(_: Operator, b: Array, parameters: tuple[Array, Array]) -> Array:
     return b / nonzero(parameters[1][:, None] + parameters[1])
 
 
@@ -34,7 +35,7 @@ def _moved(cumulant: Array, values: Array, vectors: Array, lengths: Array) -> Ar
     return span @ implicit_root(lambda x, p: x @ x - p[0], jnp.diag(lengths), (square, lengths), _divide)
 
 
-def eigenmatrices(cumulant: Array, n_sources: int, rough: bool) -> Eigenmatrices:
+def eigenmatrices(cumulant: Quartic, n_sources: int, *, rough: bool) -> Eigenmatrices:
     """The `n_sources` eigenvalues largest in magnitude. Unless one of them clearly opposes the strongest,
     the sources are taken to share a sign, and a `rough` start then passes over those of the other."""
     values, vectors = spectrum(cumulant)

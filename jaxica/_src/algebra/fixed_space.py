@@ -7,21 +7,24 @@ onto it, and the eigenvectors of that one W give Q.
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
+from jaxtyping import Float
 
 from jaxica._src.algebra.eigenmatrices import Eigenmatrices
-from jaxica._src.batching.loops import only_if
-from jaxica._src.linalg import nonzero, squared
+from jaxica._src.execution.loops import only_if
+from jaxica._src.numerics.linalg import nonzero, squared
 from jaxica._src.solvers.eigenspace import spectrum
+from jaxica._src.solvers.krylov import Iterate, krylov
 from jaxica._src.statistics.hermitian import symmetrize
+from jaxica._src.types import Count, Flag
 
 _MAX_STEPS = 300
 _TOLERANCE = 1e-5
 
 
 def _project(
-    w: Array, eigen: Eigenmatrices, complex: bool, kept: float, max_steps: Array | int
-) -> tuple[Array, Array]:
+    w: Array, eigen: Eigenmatrices, complex: bool, kept: float, max_steps: Count | int
+) -> tuple[Array, Count]:
     """The projection `Q D Q^T` of `w`, in units of H, and the steps taken.
 
     Noise leaves no space exactly fixed, and the iteration would end at zero. It therefore stops when less
@@ -35,26 +38,16 @@ def _project(
         image = span.T @ symmetrize(span @ x @ span.T, complex) @ span
         return x - (image + image.T) / 2
 
-    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        x, residual, direction, size, count = state
-        image = defect(direction)
-        length = size / nonzero((direction * image).sum())
-        residual = residual - length * image
-        new = squared(residual).sum()
-        return x - length * direction, residual, residual + new / size * direction, new, count + 1
+    def enough(removed: Iterate) -> Flag:
+        energy = squared(w - removed.x).sum()
+        return (squared(removed.residual).sum() <= _TOLERANCE**2 * energy) | (energy <= least)
 
-    def unfinished(state: tuple[Array, ...]) -> Array:
-        energy = squared(state[0]).sum()
-        return (state[3] > _TOLERANCE**2 * energy) & (energy > least) & (state[4] < max_steps)
-
-    residual = defect(w)
-    state: tuple[Array, ...] = w, residual, residual, squared(residual).sum(), jnp.array(0)
-    w, *_, count = lax.while_loop(unfinished, step, state)
-    return w / nonzero(eigen.lengths[:, None] * eigen.lengths), count
+    removed = krylov(defect, defect(w), 0, max_steps, enough=enough)
+    return (w - removed.x) / nonzero(eigen.lengths[:, None] * eigen.lengths), removed.steps
 
 
-def fixed_space_terms(eigen: Eigenmatrices, complex: bool, key: Array) -> Array:
-    """The R nearly rank-1 matrices `(N, R)`."""
+def fixed_space_terms(eigen: Eigenmatrices, complex: bool, key: Array) -> Float[Array, "N R"]:
+    """The R nearly rank-1 matrices."""
     n_sources = len(eigen.lengths)
     w = jax.random.normal(key, (n_sources, n_sources), jnp.float32)
     # The fixed space holds about 2 / R of a random matrix.

@@ -6,13 +6,15 @@ Only the distinct entries of each map are formed.
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Inexact
 
 from jaxica._src.algebra.detectors import gamma
-from jaxica._src.definite import definite_solver
-from jaxica._src.linalg import add_diagonal, nonzero, orthonormal, real_rows, take
-from jaxica._src.precision import epsilon
+from jaxica._src.execution.definite import definite_solver
+from jaxica._src.numerics.linalg import add_diagonal, nonzero, orthonormal, real_rows, take
+from jaxica._src.numerics.precision import epsilon
 from jaxica._src.solvers.eigenspace import eigenspace, spectrum
 from jaxica._src.statistics.hermitian import pack, triangle, unpack
+from jaxica._src.types import MatrixSet
 
 _ROUGH_MATRICES = 8
 
@@ -48,7 +50,7 @@ def _minors(x: Array, y: Array, rows: tuple[np.ndarray, ...], columns: tuple[np.
     return take(x, i, j) * take(y, n, k) - take(x, i, k) * take(y, n, j)
 
 
-def phi_system(h: Array, rough: bool) -> Array:
+def phi_system(h: Inexact[Array, "J J R"], rough: bool) -> MatrixSet:
     """Algorithm 1: a basis of the symmetric W with `sum_st w_st phi(H_s, H_t) = 0`."""
     n_sources = h.shape[-1]
     s, t, weight = triangle(n_sources)
@@ -65,7 +67,7 @@ def phi_system(h: Array, rough: bool) -> Array:
     return unpack(_null_space(system, n_sources, rough), complex=False)
 
 
-def psi_system(h: Array, rough: bool) -> Array:
+def psi_system(h: Inexact[Array, "J J R"], rough: bool) -> MatrixSet:
     """Algorithm 2: the same with `psi`, over all the entries of W."""
     n_sensors, n_sources = h.shape[1:]
     (i, n), (j, k) = np.indices((n_sensors,) * 2).reshape(2, -1, 1), np.triu_indices(n_sensors, 1)
@@ -74,7 +76,7 @@ def psi_system(h: Array, rough: bool) -> Array:
     return (w + w.swapaxes(0, 1)) / 2
 
 
-def gamma_system(h: Array) -> Array:
+def gamma_system(h: Inexact[Array, "J J R"]) -> MatrixSet:
     """Algorithm 3: the N matrices `(B_ij)_st = gamma(H_s, H_t)_ij`."""
     stack = jnp.moveaxis(h, -1, 0)
     return jnp.moveaxis(pack(gamma(stack[:, None], stack).transpose(2, 3, 0, 1)), 0, -1)

@@ -1,13 +1,11 @@
 """Leading eigenvectors, with derivatives that exist at repeated eigenvalues."""
 
-from collections.abc import Callable
-from typing import Any
-
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxica._src.linalg import nonzero
+from jaxica._src.numerics.linalg import nonzero
 from jaxica._src.solvers.implicit import implicit_root, with_derivatives
+from jaxica._src.types import Operator
 
 
 def spectrum(matrix: Array) -> tuple[Array, Array]:
@@ -16,15 +14,15 @@ def spectrum(matrix: Array) -> tuple[Array, Array]:
     return values, vectors
 
 
-def _condition(x: Array, parameters: Any) -> Array:
+def _condition(x: Array, parameters: tuple[Array, ...]) -> Array:
     matrix, _, apart = parameters
     span = jnp.eye(len(x), x.shape[1], dtype=x.dtype) + jnp.where(apart, x, 0)
     image = matrix @ span
     return jnp.where(apart, image - span @ jnp.where(apart, 0, image)[: x.shape[1]], x)
 
 
-def _solve(_: Callable[[Array], Array], b: Array, parameters: Any) -> Array:
-    _, values, apart = parameters
+def _solve(_: Operator, b: Array, parameters: tuple[Array, ...]) -> Array:
+    values, apart = parameters[1:]
     return b / jnp.where(apart, nonzero(values[:, None] - values[: b.shape[1]]), 1).astype(b.dtype)
 
 

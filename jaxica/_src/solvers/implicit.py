@@ -2,53 +2,51 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import PyTree
 
-from jaxica._src.precision import full_precision
+from jaxica._src.numerics.precision import epsilon, own_settings
+from jaxica._src.solvers.krylov import krylov
+from jaxica._src.types import Operator
 
-Operator = Callable[[Array], Array]
-Solver = Callable[[Operator, Array, Any], Array]
+Condition = Callable[[Array, PyTree], Array]
+Solver = Callable[[Operator, Array, PyTree], Array]
 
 DENSE_LIMIT = 600  # unknowns up to which a linear system is formed and factorized
 
 
-def linear_solve(operator: Operator, b: Array, _: Any = None) -> Array:
+def linear_solve(operator: Operator, b: Array, _: PyTree = None) -> Array:
     """Solve with the operator's matrix if it is small, else by conjugate gradients (it must be definite)."""
     if b.size > DENSE_LIMIT:
-        return jax.scipy.sparse.linalg.cg(operator, b, tol=float(jnp.finfo(b.dtype).eps) ** 0.7)[0]
+        return krylov(operator, b, epsilon(b) ** 0.7, 10 * b.size).x
     columns = lax.map(operator, jnp.eye(b.size, dtype=b.dtype).reshape(b.size, *b.shape), batch_size=64)
     return jnp.linalg.solve(columns.reshape(b.size, b.size).T, b.ravel()).reshape(b.shape)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _root(condition: Callable[[Array, Any], Array], solve: Solver, x: Array, parameters: Any) -> Array:
+def _root(condition: Condition, solve: Solver, x: Array, parameters: PyTree) -> Array:
     return x
 
 
 @_root.defjvp
-@full_precision
-def _root_jvp(
-    condition: Callable[[Array, Any], Array], solve: Solver, primals: Any, tangents: Any
-) -> tuple[Array, Array]:
+@own_settings
+def _root_jvp(condition: Condition, solve: Solver, primals: PyTree, tangents: PyTree) -> tuple[Array, Array]:
     x, parameters = _root(condition, solve, *primals), primals[1]
     push = jax.jvp(partial(condition, x), (parameters,), (tangents[1],))[1]
     jacobian = jax.linearize(lambda x: condition(x, parameters), x)[1]
 
     def finite_solve(operator: Operator, b: Array) -> Array:
-        # A failed fit has a singular Jacobian. Its result is masked later, but 0 * NaN would still spread.
+        # A failed fit has a singular Jacobian. Its result is masked later, but 0 * NaN is still NaN.
         step = solve(operator, b, parameters)
         return jnp.where(jnp.isfinite(step).all(), step, 0)
 
     return x, -lax.custom_linear_solve(jacobian, push, finite_solve, finite_solve)
 
 
-def implicit_root(
-    condition: Callable[[Array, Any], Array], x: Array, parameters: Any, solve: Solver = linear_solve
-) -> Array:
+def implicit_root(condition: Condition, x: Array, parameters: PyTree, solve: Solver = linear_solve) -> Array:
     """Return `x` with the derivatives, of any order, of the root of `condition(x, parameters)`.
 
     `condition` is only traced under differentiation, and every array that it reads must come through
@@ -58,12 +56,14 @@ def implicit_root(
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def with_derivatives(function: Callable[..., Any], value: Any, *args: Any) -> Any:
+def with_derivatives(function: Callable[..., PyTree], value: PyTree, *args: PyTree) -> PyTree:
     """`value`, which equals `function(*args)`: the function is run only if derivatives are asked for."""
     return value
 
 
 @with_derivatives.defjvp
-@full_precision
-def _with_derivatives_jvp(function: Callable[..., Any], primals: Any, tangents: Any) -> tuple[Any, Any]:
+@own_settings
+def _with_derivatives_jvp(
+    function: Callable[..., PyTree], primals: PyTree, tangents: PyTree
+) -> tuple[PyTree, PyTree]:
     return jax.jvp(function, primals[1:], tangents[1:])

@@ -4,14 +4,13 @@ Sets are `(R, R, K)`, so that a rotation works on contiguous runs of K numbers. 
 that the basis preserves: a pair of unlike signs turns by a hyperbolic rotation. `None` is orthogonal.
 """
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxica._src.linalg import squared, take
-from jaxica._src.precision import epsilon
+from jaxica._src.numerics.linalg import squared, take
+from jaxica._src.numerics.precision import epsilon
+from jaxica._src.types import Basis, Flag, MatrixSet, PerSource
 
 
 def _seating(n: int) -> tuple[np.ndarray, np.ndarray]:
@@ -29,7 +28,7 @@ def _half(x: Array | float, y: Array, metric: Array) -> Array:
 
 
 def _rotations(
-    m: Array, partner: np.ndarray, signs: Array | None, phase: Array, off: bool
+    m: MatrixSet, partner: np.ndarray, signs: PerSource | None, phase: Array, off: bool
 ) -> tuple[Array, Array]:
     """The best `q_i <- cos_i q_i + sin_i q_partner(i)` for each disjoint pair, in a set of norm 1."""
     n, own = len(m), np.arange(len(m))
@@ -56,13 +55,13 @@ def _rotations(
 
 
 def jacobi(
-    matrices: Array, signs: Array | None, off: bool, max_sweeps: int, tolerance: float
-) -> tuple[Array, Array]:
+    matrices: MatrixSet, signs: PerSource | None, *, off: bool, max_sweeps: int, tolerance: float
+) -> tuple[Basis, Flag]:
     """The basis, and whether a whole sweep turned by less than `tolerance` radians."""
     n, complex = len(matrices), jnp.iscomplexobj(matrices)
     partner, successor = _seating(n)
 
-    def turn(count: Array, state: tuple[Any, ...]) -> tuple[Any, ...]:
+    def turn(count: Array, state: tuple) -> tuple:
         m, basis, signs, largest = state
         # A complex rotation has two degrees of freedom, which take turns.
         phase = jnp.where(count % 2, 1j, 1).astype(m.dtype) if complex else jnp.ones((), m.dtype)

@@ -1,30 +1,31 @@
 """Joint (off-)diagonalization of one set `(R, R, K)`: the solvers in order, and the derivative."""
 
 from functools import partial
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from jaxica._src.batching.loops import iterate, only_if, select
-from jaxica._src.linalg import nonzero, norm
-from jaxica._src.precision import epsilon
+from jaxica._src.execution.loops import only_if
+from jaxica._src.numerics.linalg import nonzero, norm
+from jaxica._src.numerics.precision import epsilon
 from jaxica._src.solvers import manifold
 from jaxica._src.solvers.implicit import implicit_root, with_derivatives
 from jaxica._src.solvers.jacobi import jacobi
 from jaxica._src.solvers.levenberg import Fit, Problem, levenberg_marquardt, rounding_level
+from jaxica._src.solvers.starts import Effort, Search, best_of_starts
+from jaxica._src.types import Basis, Flag, MatrixSet, PerSource, Scalar
 
 SolverChoice: TypeAlias = Literal["auto", "jacobi", "optax"] | optax.GradientTransformation
 
-_MAX_STARTS = 64
-_CONFIRMATIONS = 8  # of a minimum that is not exact, before it counts as the global one
+_EFFORT = Effort(most=64, patience=64, confirmations=8, tie=1e-4)
 
 
 class Solution(NamedTuple):
     basis: Array
-    converged: Array
+    converged: Flag
 
 
 def _diagonals(x: Array, rotated: Array, signs: Array) -> Array:
@@ -49,25 +50,21 @@ _OFF_DIAGONAL = Problem(
 )
 
 
-def _search(matrices: Array, signs: Array, start: Array, key: Array, level: Array) -> Solution:
+def _search(matrices: MatrixSet, signs: PerSource, start: Basis, key: Array, level: Scalar) -> Solution:
     """Second-order descents, from `start` and then from random bases, until the lowest is exact or recurs."""
 
-    def attempt(state: tuple[Fit, Array, Array], data: Any) -> tuple[Fit, Array, Array]:
-        (best, count, seen), (matrices, signs, start, key, level) = state, data
+    def descend(search: Search, data: tuple[Array, ...]) -> tuple[Fit, bool]:
+        matrices, signs, start, key, level = data
         x = manifold.origin(start)
-        angles = jax.random.normal(jax.random.fold_in(key, count), x.shape, x.dtype)
+        angles = jax.random.normal(jax.random.fold_in(key, search.attempts), x.shape, x.dtype)
         alike = (signs[:, None] == signs)[jnp.triu_indices(len(signs), 1)]
-        first = manifold.retract(start, jnp.where(alike & (count > 0), angles, 0), signs)
+        first = manifold.retract(start, jnp.where(alike & (search.attempts > 0), angles, 0), signs)
         fit = levenberg_marquardt(_OFF_DIAGONAL, first, (matrices, signs), 200, epsilon(x) ** 1.1)
-        same = jnp.abs(fit.cost - best.cost) <= 1e-4 * fit.cost
-        lower = fit.cost < best.cost
-        seen = jnp.where(same, seen + 1, jnp.where(lower, 1, seen))
-        return select(lower, fit, best), count + 1, jnp.where(fit.cost <= level, _CONFIRMATIONS, seen)
+        return fit._replace(converged=fit.converged | (fit.cost <= level)), False
 
-    none = Fit(start, jnp.full_like(level, jnp.inf), jnp.array(False)), jnp.array(0), jnp.array(0)
-    data = matrices, signs, start, key, level
-    best, _, seen = iterate(lambda s: (s[1] < _MAX_STARTS) & (s[2] < _CONFIRMATIONS), attempt, none, data)
-    return Solution(best.point, (seen >= _CONFIRMATIONS) & (best.converged | (best.cost <= level)))
+    search = best_of_starts(descend, start, (matrices, signs, start, key, level), _EFFORT, level)
+    lowest = (search.best.cost <= level) | (search.repeats >= _EFFORT.confirmations)
+    return Solution(search.best.point, lowest & search.best.converged)
 
 
 def _stationary(x: Array, parameters: tuple[Array, ...]) -> Array:
@@ -89,8 +86,8 @@ def _moved(*parameters: Array) -> Array:
 
 
 def solve_jointly(
-    matrices: Array,
-    signs: Array | None,
+    matrices: MatrixSet,
+    signs: PerSource | None,
     solver: SolverChoice,
     *,
     off: bool = False,
@@ -108,18 +105,17 @@ def solve_jointly(
     if n == 1:
         return Solution(identity, jnp.array(True))
     matrices = matrices * (1 / lax.stop_gradient(nonzero(norm(matrices)))).astype(matrices.dtype)
-    fixed, signature = (
-        lax.stop_gradient(matrices),
-        jnp.ones(n, identity.real.dtype) if signs is None else signs,
-    )
+    fixed = lax.stop_gradient(matrices)
+    signature = jnp.ones(n, identity.real.dtype) if signs is None else signs
 
     def descend(found: Solution, data: tuple[Array, Array], rounds: int) -> Solution:
         optimizer = manifold.default_optimizer() if isinstance(solver, str) else solver
-        return Solution(*manifold.descend(optimizer, *data, found.basis, off, rounds))
+        return Solution(*manifold.descend(optimizer, *data, found.basis, off=off, max_rounds=rounds))
 
     if solver in ("auto", "jacobi"):
         sweeps = 6 if rough else 20 if off and solver == "auto" else 300
-        found = Solution(*jacobi(fixed, signs, off, sweeps, 0.05 if rough else eps**0.6))
+        tolerance = 0.05 if rough else eps**0.6
+        found = Solution(*jacobi(fixed, signs, off=off, max_sweeps=sweeps, tolerance=tolerance))
         descended = ~found.converged & (solver == "auto")
         if solver == "auto" and not rough:
             found = only_if(descended, partial(descend, rounds=1 if off else 20), found, (fixed, signature))
@@ -131,10 +127,8 @@ def solve_jointly(
         # The identity can be a stationary point, which a gradient would never leave.
         nudge = 0.1 * jnp.cos(jnp.arange(manifold.origin(identity).size, dtype=signature.dtype) ** 2)
         start = manifold.retract(identity, nudge.reshape(manifold.origin(identity).shape) / n**0.5, signature)
-        found, descended = (
-            descend(Solution(start, jnp.array(False)), (fixed, signature), 100),
-            jnp.array(True),
-        )
+        found = descend(Solution(start, jnp.array(False)), (fixed, signature), 100)
+        descended = jnp.array(True)
 
     finite = jnp.isfinite(found.basis).all()
     basis = jnp.where(finite, found.basis, identity)

@@ -1,45 +1,46 @@
 """Levenberg-Marquardt on a manifold that the caller describes."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import PyTree
 
-from jaxica._src.batching.loops import iterate, select
-from jaxica._src.definite import solve_definite
-from jaxica._src.linalg import add_diagonal
-from jaxica._src.precision import epsilon
-from jaxica._src.solvers.implicit import Operator
+from jaxica._src.execution.definite import solve_definite
+from jaxica._src.execution.loops import iterate, select
+from jaxica._src.numerics.linalg import add_diagonal
+from jaxica._src.numerics.precision import epsilon
+from jaxica._src.solvers.krylov import krylov
+from jaxica._src.types import Count, Flag, Operator, Scalar
 
 
 class Problem(NamedTuple):
     """Least squares on data of unit size. Each function takes a point first and the data last."""
 
-    cost: Callable[[Any, Any], Array]
+    cost: Callable[[PyTree, PyTree], Array]
     """The sum of squared residuals."""
-    linearize: Callable[[Any, Array, Any], tuple[Array, Array | Operator]]
+    linearize: Callable[[PyTree, Array, PyTree], tuple[Array, Array | Operator]]
     """`-J^T r` and `J^T J`, whose diagonal is of order one, as a matrix or an operator.
 
     Its second argument says that the residual has stopped shrinking fast, where the full Hessian does better.
     """
-    retract: Callable[[Any, Array, Any], Any]
-    final: Callable[[Any], Array | bool] = lambda _: True
+    retract: Callable[[PyTree, Array, PyTree], PyTree]
+    final: Callable[[PyTree], Array | bool] = lambda _: True
     """Whether a descent may end at this point."""
 
 
 class Fit(NamedTuple):
-    point: Any
-    cost: Array
-    converged: Array
+    point: PyTree
+    cost: Scalar
+    converged: Flag
 
 
 class _State(NamedTuple):
     fit: Fit
-    damping: Array
-    steps: Array
-    near: Array
+    damping: Scalar
+    steps: Count
+    near: Flag
 
 
 def rounding_level(x: Array) -> float:
@@ -48,27 +49,23 @@ def rounding_level(x: Array) -> float:
 
 
 def levenberg_marquardt(
-    problem: Problem, start: Any, data: Any, max_steps: int, tolerance: Array | float
+    problem: Problem, start: PyTree, data: PyTree, max_steps: int, tolerance: Array | float
 ) -> Fit:
     """Descend until a step promises less than `tolerance` times the cost."""
 
-    def step(state: _State, constants: Any) -> _State:
+    def step(state: _State, constants: PyTree) -> _State:
         (point, cost, _), damping, steps, near = state
         data, tolerance = constants
         eps = epsilon(cost)
         descent, normal = problem.linearize(point, near, data)
         if callable(normal):
-            move = jax.scipy.sparse.linalg.cg(
-                lambda x: normal(x) + damping * x, descent, tol=1e-3, maxiter=100
-            )[0]
+            move = krylov(lambda x: normal(x) + damping * x, descent, 1e-3, 100).x
         else:
             move = solve_definite(add_diagonal(normal, damping), descent.ravel()).reshape(descent.shape)
         promised = (move * (descent + damping * move)).sum()
         trial = problem.retract(point, move, data)
         new = problem.cost(trial, data)
-        blur = (
-            4 * eps * jnp.sqrt(cost)
-        )  # the rounding of the cost, below which only the promise can be trusted
+        blur = 4 * eps * jnp.sqrt(cost)  # the cost's rounding, below which only the promise can be trusted
         gain = (cost - new + blur) / (promised + blur)
         better = gain > 0
         done = (promised <= tolerance * cost + (4 * eps) ** 2) | (better & (new < rounding_level(cost) / 10))

@@ -1,6 +1,6 @@
 """The (J-)orthogonal or unitary bases as a manifold: a chart, the two objectives, and optax on them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,37 +8,38 @@ import numpy as np
 import optax
 from jax import Array, lax
 
-from jaxica._src.batching.loops import select
-from jaxica._src.linalg import squared
-from jaxica._src.precision import epsilon
+from jaxica._src.execution.loops import select
+from jaxica._src.numerics.linalg import squared
+from jaxica._src.numerics.precision import epsilon
+from jaxica._src.types import Basis, MatrixSet, PerSource
 
 _STEPS = 100  # between moves of the chart
 
 
-def origin(basis: Array) -> Array:
+def origin(basis: Basis) -> Array:
     """The chart's coordinates of `basis` itself: one angle for each pair, or two if it is complex."""
     n = len(basis)
     return jnp.zeros((1 + jnp.iscomplexobj(basis), n * (n - 1) // 2), basis.real.dtype)
 
 
-def generator(x: Array, signs: Array) -> Array:
+def generator(x: Array, signs: PerSource) -> Array:
     n = len(signs)
     entries = x[0] if len(x) == 1 else lax.complex(x[0], x[1])
     upper = jnp.zeros((n, n), entries.dtype).at[np.triu_indices(n, 1)].set(entries, unique_indices=True)
     return (upper - upper.conj().T) * signs.astype(entries.dtype)
 
 
-def retract(basis: Array, x: Array, signs: Array) -> Array:
+def retract(basis: Basis, x: Array, signs: PerSource) -> Array:
     """Move by the Cayley transform, which keeps `basis^H diag(signs) basis`."""
     half, identity = generator(x, signs) / 2, jnp.eye(len(basis), dtype=basis.dtype)
     return basis @ jnp.linalg.solve(identity - half, identity + half)
 
 
-def rotated(matrices: Array, basis: Array) -> Array:
+def rotated(matrices: MatrixSet, basis: Basis) -> Array:
     return jnp.einsum("ir,isk->rsk", basis.conj(), jnp.einsum("ijk,js->isk", matrices, basis))
 
 
-def energy(matrices: Array, basis: Array, diagonal: bool) -> Array:
+def energy(matrices: MatrixSet, basis: Basis, diagonal: bool) -> Array:
     """The sum of squares on the diagonals of the rotated set, or off them."""
     if diagonal:
         return squared((basis.conj()[..., None] * jnp.einsum("ijk,jr->irk", matrices, basis)).sum(0)).sum()
@@ -52,7 +53,7 @@ def default_optimizer() -> optax.GradientTransformation:
 
 
 class _Round(NamedTuple):
-    basis: Array
+    basis: Basis
     stride: Array
     number: Array
     converged: Array
@@ -60,9 +61,10 @@ class _Round(NamedTuple):
 
 def descend(
     optimizer: optax.GradientTransformation,
-    matrices: Array,
-    signs: Array,
-    basis: Array,
+    matrices: MatrixSet,
+    signs: PerSource,
+    basis: Basis,
+    *,
     off: bool,
     max_rounds: int,
 ) -> tuple[Array, Array]:
@@ -77,7 +79,7 @@ def descend(
         def loss(x: Array) -> Array:
             return energy(matrices, retract(previous.basis, previous.stride * x, signs), diagonal=off)
 
-        def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
+        def step(state: tuple) -> tuple:
             x, memory, best, _, count = state
             value, grad = jax.value_and_grad(loss)(x)
             updates, memory = optimizer.update(grad, memory, x, value=value, grad=grad, value_fn=loss)

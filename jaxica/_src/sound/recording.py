@@ -9,6 +9,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxica._src.numerics.precision import own_settings
+
 FRAME_SECONDS = 0.072
 OVERLAP = 4  # hops in a frame
 CORE, MARGIN = 44, 3  # frame lengths that a block covers, and those of context on either side
@@ -105,6 +107,7 @@ def window(frame: int) -> np.ndarray:
 
 
 @jax.jit(static_argnums=1)
+@own_settings
 def stft(x: Array, frame: int) -> Array:
     """`(channels, samples)` to `(channels, frames, bins)`; frame t starts at sample `t * frame / OVERLAP`."""
     hops = x.reshape(len(x), -1, frame // OVERLAP)

@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxica._src.precision import full_precision
+from jaxica._src.numerics.linalg import short_sum
+from jaxica._src.numerics.precision import own_settings
 from jaxica._src.sound.recording import MARGIN, Recording, istft, stft
 
 _ITERATIONS = 16
@@ -28,16 +29,16 @@ def _posterior(s: Array, null: Array, variance: Array) -> tuple[Array, Array]:
     basis = list(null[..., None, None])
     while basis:
         n = basis.pop()
-        n = n * jax.lax.rsqrt(sum(n * n / variance))
+        n = n * jax.lax.rsqrt(short_sum(n * n / variance))
         dual = n / variance
-        s = s - n * sum(dual * s)
-        basis = [other - n * sum(dual * other) for other in basis]
+        s = s - n * short_sum(dual * s)
+        basis = [other - n * short_sum(dual * other) for other in basis]
         uncertainty += n * n
     return s, uncertainty
 
 
 @jax.jit(static_argnums=3)
-@full_precision
+@own_settings
 def _filter_block(block: Array, inverse: Array, null: Array, frame: int) -> Array:
     linear = inverse @ block
     if len(null) == 0:
@@ -47,7 +48,7 @@ def _filter_block(block: Array, inverse: Array, null: Array, frame: int) -> Arra
     def step(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
         s, uncertainty = state
         variance = _smooth(s.real**2 + s.imag**2 + uncertainty)
-        return _posterior(start, null, variance + 1e-6 * sum(variance) + 1e-20)
+        return _posterior(start, null, variance + 1e-6 * short_sum(variance) + 1e-20)
 
     s, _ = jax.lax.fori_loop(0, _ITERATIONS, step, (start, jnp.zeros_like(start.real)))
     return istft(s, frame)

@@ -9,8 +9,10 @@ import math
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Inexact
 
-from jaxica._src.linalg import take
+from jaxica._src.numerics.linalg import take
+from jaxica._src.types import Quartic
 
 
 def dimension(n: int, complex: bool) -> int:
@@ -87,13 +89,13 @@ def lift(m: Array) -> Array:
     return _along_first(rows / 2, _along_first(columns, product).T)
 
 
-def transform(matrix: Array, m: Array) -> Array:
+def transform(matrix: Quartic, m: Array) -> Quartic:
     """The fourth-order statistics of `m @ y`, from the N x N `matrix` of those of `y`."""
     lifted = lift(m)
     return lifted @ matrix @ lifted.T
 
 
-def to_tensor(matrix: Array, complex: bool) -> Array:
+def to_tensor(matrix: Quartic, complex: bool) -> Inexact[Array, "J J J J"]:
     """The N x N `matrix` as `c_ijkl`."""
     half = jnp.moveaxis(unpack(matrix, complex), -1, 0)
     if complex:
@@ -103,7 +105,7 @@ def to_tensor(matrix: Array, complex: bool) -> Array:
     return tensor.transpose(2, 3, 0, 1)
 
 
-def to_matrix(tensor: Array) -> Array:
+def to_matrix(tensor: Inexact[Array, "J J J J"]) -> Quartic:
     """The inverse of `to_tensor`."""
     n = len(tensor)
     if jnp.iscomplexobj(tensor):
@@ -111,7 +113,7 @@ def to_matrix(tensor: Array) -> Array:
     return pack(jnp.moveaxis(pack(tensor), 0, -1)).T
 
 
-def symmetrize(matrix: Array, complex: bool) -> Array:
+def symmetrize(matrix: Quartic, complex: bool) -> Quartic:
     """The nearest N x N matrix with all the index symmetries of a cumulant."""
     tensor = to_tensor(matrix, complex)
     if complex:

@@ -7,9 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxica._src.linalg import take
-from jaxica._src.precision import full_precision
-from jaxica._src.statistics.hermitian import outer, positions, triangle
+from jaxica._src.execution.samples import cached_length, sum_over_samples
+from jaxica._src.numerics.linalg import nonzero, take
+from jaxica._src.numerics.precision import own_settings
+from jaxica._src.statistics.frame import Frame, in_frame, second_moments
+from jaxica._src.statistics.hermitian import dimension, outer, positions, triangle
+from jaxica._src.types import Flag, Mask, Quartic, Samples, Scalar, Square
 
 _FEW = 8  # rows, up to which their triple products are cheap to form
 
@@ -26,8 +29,8 @@ def _kin(n: int) -> np.ndarray:
     return np.flatnonzero(i % 3 == j % 3)
 
 
-def fourth_sums(z: Array) -> Array:
-    """Enough sums over the columns of `z` for `fourth_matrix`, and if it is real for `second_matrix`."""
+def _fourth_sums(z: Array) -> Array:
+    """Enough sums over the columns of `z` for `_fourth_matrix`, and if it is real for `z @ z.T`."""
     if jnp.iscomplexobj(z):
         pairs = outer(z)
         return _inner(pairs, pairs)
@@ -46,7 +49,7 @@ _few_real_sums = jax.custom_jvp(_real_sums)
 
 
 @_few_real_sums.defjvp
-@full_precision
+@own_settings
 def _few_real_sums_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     """Each factor's change times the other three: backwards, one product and no scatter over the samples."""
     (z,), (change,), n = primals, tangents, len(primals[0])
@@ -62,11 +65,6 @@ def _few_real_sums_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[A
     return _few_real_sums(z), jnp.where(factors < n, sums, 0).sum(0)
 
 
-def second_matrix(sums: Array, n: int) -> Array:
-    """`z @ z.T` from the `fourth_sums` of a real `z` with `n` rows."""
-    return take(sums[:, -1], positions(n))
-
-
 @functools.lru_cache(maxsize=8)
 def _lookup(n: int) -> np.ndarray:
     (i, j, _), kin, pair = triangle(n), _kin(n), positions(n)
@@ -80,9 +78,27 @@ def _lookup(n: int) -> np.ndarray:
     return index
 
 
-def fourth_matrix(sums: Array, n: int, complex: bool) -> Array:
-    """`outer(z) @ outer(z).T` from the `fourth_sums` of `z` with `n` rows."""
+def _fourth_matrix(sums: Array, n: int, complex: bool) -> Array:
+    """`outer(z) @ outer(z).T` from the `_fourth_sums` of `z` with `n` rows."""
     if complex:
         return sums
     weight = triangle(n)[2].astype(sums.dtype)
     return take(sums.ravel(), _lookup(n)) * jnp.asarray(weight)[:, None] * weight
+
+
+def mean_products(
+    frame: Frame, finite: Flag, y: Samples, mask: Mask, count: Scalar, *, affine: bool = False
+) -> tuple[Square, Square, Quartic]:
+    """The means of `x x^H`, `x x^T` and `outer(x) outer(x)^T`: x is z, or `(1, z)` if `affine`."""
+    n, complex = len(frame.forward) + affine, jnp.iscomplexobj(y)
+
+    def sums(parameters: tuple[Frame, Flag], y: Samples, used: Mask) -> tuple[Array, ...]:
+        x = in_frame(*parameters, y, used)
+        if affine:
+            x = jnp.concatenate([(jnp.ones_like(x[0]) if used is None else used.astype(x.dtype))[None], x])
+        fourth = _fourth_sums(x)
+        return *(second_moments(x) if complex else [take(fourth[:, -1], positions(n))] * 2), fourth
+
+    totals = sum_over_samples(sums, (frame, finite), y, mask, cached_length(dimension(n, complex)))
+    second, pseudo, fourth = (x / nonzero(count) for x in totals)
+    return second, pseudo, _fourth_matrix(fourth, n, complex)

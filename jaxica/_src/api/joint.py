@@ -1,0 +1,114 @@
+"""The public joint (off-)diagonalizers."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+from jaxtyping import Float, Inexact, Int, Shaped
+
+from jaxica._src.api import inputs
+from jaxica._src.api.announce import announce
+from jaxica._src.api.options import check_solver
+from jaxica._src.execution.dispatch import over_batch
+from jaxica._src.execution.export import exportable
+from jaxica._src.execution.memory import require_memory
+from jaxica._src.numerics.keys import member_key
+from jaxica._src.numerics.linalg import nonzero, norm, safe_sqrt
+from jaxica._src.numerics.matching import anchors
+from jaxica._src.numerics.precision import as_float, epsilon
+from jaxica._src.result.status import Status
+from jaxica._src.solvers.joint import SolverChoice, solve_jointly
+from jaxica._src.solvers.manifold import energy
+from jaxica._src.types import KeyWords
+
+
+class JointResult(NamedTuple):
+    """`basis^H M basis` is (off-)diagonal for each matrix M, up to the relative `residual`."""
+
+    basis: Inexact[Array, "... R R"]
+    residual: Float[Array, "..."]
+    status: Int[Array, "..."]
+
+    @property
+    def ok(self) -> Array:
+        return self.status == Status.OK.value
+
+
+exportable(JointResult)
+
+
+def _solve(
+    matrices: Shaped[Array, "K R R"], signs: Array | None, key: KeyWords, *, solver: SolverChoice, off: bool
+) -> JointResult:
+    m = jnp.moveaxis(as_float(matrices), 0, -1)
+    finite = jnp.isfinite(m).all()
+    m = jnp.where(finite, m, 0)
+    m = m * (1 / lax.stop_gradient(nonzero(jnp.abs(m).max()))).astype(m.dtype)
+    m, skew = (m + m.conj().swapaxes(0, 1)) / 2, (m - m.conj().swapaxes(0, 1)) / 2
+    if jnp.iscomplexobj(m):  # a basis that diagonalizes a matrix diagonalizes both its Hermitian parts
+        m = jnp.concatenate([m, 1j * skew], axis=-1)
+    signs = None if signs is None else jnp.where(signs < 0, -1, 1).astype(m.real.dtype)
+    basis, converged = solve_jointly(m, signs, solver, off=off, key=member_key(key))
+    pivot = anchors(basis, 1 - epsilon(m) ** 0.4)
+    basis = basis * (pivot.conj() / jnp.abs(pivot))
+    status = jnp.where(
+        finite, jnp.where(converged, Status.OK.value, Status.NOT_CONVERGED.value), Status.NOT_FINITE.value
+    )
+    result = basis, safe_sqrt(energy(m, basis, diagonal=off)) / nonzero(norm(m))
+    basis, residual = (jnp.where(finite & converged, x, lax.stop_gradient(x)) for x in result)
+    return JointResult(basis, residual, status.astype(jnp.int32))
+
+
+def _joint(
+    matrices: ArrayLike, signature: ArrayLike | None, key: Array | None, *, solver: SolverChoice, off: bool
+) -> JointResult:
+    m = inputs.numeric(matrices, "matrices")
+    if m.ndim < 3 or m.shape[-1] != m.shape[-2] or 0 in m.shape[-3:]:
+        raise ValueError(
+            f"matrices must be (..., K, R, R), not {m.shape}. For one matrix, pass matrices[None]."
+        )
+    check_solver(solver)
+    batch, (count, n) = m.shape[:-3], m.shape[-3:-1]
+    searching = off and solver == "auto"
+    numbers = 8 * count * n**2 + searching * (n**4 + count * n**3)
+    require_memory(
+        numbers * max(m.dtype.itemsize, 4),
+        f"A set of {count} matrices {n} x {n}",
+        "Use solver='jacobi' or smaller matrices.",
+    )
+    signs = (
+        None
+        if signature is None
+        else inputs.broadcast(batch, inputs.numeric(signature, "signature"), (n,), "signature")
+    )
+    result = over_batch(_solve, batch, m, signs, inputs.key_words(key, batch), solver=solver, off=off)
+    announce(result.status)
+    return result
+
+
+def joint_diagonalize(
+    matrices: ArrayLike, *, solver: SolverChoice = "auto", signature: ArrayLike | None = None
+) -> JointResult:
+    """The orthogonal or unitary Q that makes `Q^H M Q` most diagonal for Hermitian M, `(..., K, R, R)`.
+
+    `solver` is "jacobi", "optax", an optax optimizer, or "auto": Jacobi, then optax where that has not
+    converged. With a `signature` `(..., R)` of signs, Q is J-orthogonal: `Q^H diag(signature) Q` is kept.
+    """
+    return _joint(matrices, signature, None, solver=solver, off=False)
+
+
+def joint_off_diagonalize(
+    matrices: ArrayLike,
+    *,
+    solver: SolverChoice = "auto",
+    signature: ArrayLike | None = None,
+    key: Array | None = None,
+) -> JointResult:
+    """As `joint_diagonalize`, but Q makes the diagonals smallest.
+
+    This objective has local minima. "auto" adds a second-order finish and further starts, drawn from `key`,
+    and is `ok` once the diagonals vanish or the lowest minimum keeps recurring. The other solvers descend
+    once and are `ok` at any stationary point: read the `residual`.
+    """
+    return _joint(matrices, signature, key, solver=solver, off=True)

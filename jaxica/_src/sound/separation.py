@@ -1,0 +1,67 @@
+"""From a recording to its sources, and the verdict on them."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jax.typing import ArrayLike
+
+from jaxica._src.numerics.matching import anchors
+from jaxica._src.result.status import Wording
+from jaxica._src.sound import directions, recording, tiles, wiener
+
+_MIN_FIT = 0.7  # instantaneous speech reaches 0.97 and music 0.8; reverberation as loud as the source, 0.5
+
+
+class Separation(NamedTuple):
+    """What `separate` found. `mixing @ sources` approximates the centred recording."""
+
+    sources: np.ndarray
+    """`(R, samples)`, in the recording's units."""
+    mixing: np.ndarray
+    """`(channels, R)`: unit columns, each with its largest entry positive, by falling first entry."""
+    ok: bool
+    """Whether the recording is an instantaneous mixture of R sources."""
+    advice: str
+    """What is wrong and what to do about it; empty when `ok`."""
+
+
+def separate_sound(y: ArrayLike, n_sources: int | None, sample_rate: float, words: Wording) -> Separation:
+    """`None` counts the sources."""
+    if n_sources is not None and not 1 <= n_sources <= directions.MAX_SOURCES:
+        raise ValueError(f'n_sources must be from 1 to {directions.MAX_SOURCES} or "auto", not {n_sources}.')
+    sound = recording.read(y, sample_rate)
+    found = directions.find(tiles.measure(sound), n_sources or 1)
+    asked = n_sources or max(found.n_sources, 1)
+    mixing = found.mixing[:, :asked]
+    mixing = mixing * np.sign(anchors(mixing, 1))
+    mixing = mixing[:, np.lexsort(-mixing[::-1])]
+    sources, advice = wiener.extract(sound, mixing), _advice(found, asked, sound.clipped, words)
+    return Separation(sources, mixing.astype(sources.dtype), not advice, advice)
+
+
+def _advice(found: directions.Directions, asked: int, clipped: float, words: Wording) -> str:
+    count = found.n_sources
+    recount = f'{words.option("n_sources", count)} or "auto"'
+    if count == 0:
+        advice = (
+            "No direction stands out, so the recording does not fit an instantaneous mixture of sound: it is "
+            f"reverberant, noisy or too short. For steady signals, use {words.steady_signals}."
+        )
+    elif found.fit < _MIN_FIT:
+        advice = (
+            f"The recording does not fit an instantaneous mixture: fixed directions explain {found.fit:.0%} "
+            "of its clearest parts. A reverberant room or delays between the channels do this, and need a "
+            "convolutive method. Less than a second of sound can look the same."
+        )
+    elif count < asked:
+        advice = (
+            f"Found fewer sources than asked, {count} of {asked}: the rest are absent, too faint or share a "
+            f"direction. Pass {recount}, or a longer recording."
+        )
+    elif np.any(found.support[asked:] > 2):  # a marginal extra peak does not overrule the caller
+        advice = (
+            f"Found more sources than asked, {count} against {asked}, so some stay mixed. Pass {recount}."
+        )
+    else:
+        return ""
+    return advice + (f" Also, {clipped:.0%} of the samples are clipped." if clipped > 0.01 else "")

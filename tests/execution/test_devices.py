@@ -1,0 +1,139 @@
+"""Sharding, several processes, and the program that a GPU would run."""
+
+import os
+import re
+import socket
+import subprocess
+import sys
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+
+import jaxica
+from jaxica._src.execution import schedule
+from tests import problems
+
+SETUP = """
+import re, sys, jax, numpy as np, jaxica
+from jax.sharding import AxisType, NamedSharding, PartitionSpec as P
+from tests import problems, reference
+rng = np.random.default_rng(0)
+a = problems.spread_columns(rng, 3, 4)
+y = problems.observed(rng, np.tile(a, (4, 1, 1)), 40_000).astype(np.float32)
+"""
+
+SHARDED = """
+for kind in AxisType.Auto, AxisType.Explicit:
+    mesh = jax.make_mesh((4,), ("d",), axis_types=(kind,))
+    batch = jax.device_put(y, NamedSharding(mesh, P("d")))
+    compiled = jax.jit(lambda y: jaxica.identify(y, 4)).lower(batch).compile()
+    assert not re.search("all-gather|all-to-all|all-reduce", compiled.as_text())
+    mixture = compiled(batch)
+    assert mixture.mixing.sharding.shard_shape((4, 3, 4)) == (1, 3, 4)
+    assert problems.degrees(a, mixture.mixing).max() < 3
+    assert jaxica.separate(batch, mixture).sharding.shard_shape((4, 4, 40_000)) == (1, 4, 40_000)
+
+    assert "all-gather" not in jax.jit(jax.vmap(jaxica.cumulant)).lower(batch).compile().as_text()
+
+    def loss(y):
+        return (jaxica.identify(y, 4).mixing ** 3).sum()
+
+    if kind == AxisType.Auto:  # inside the caller's own shard_map
+        local = jax.shard_map(jax.grad(loss), mesh=mesh, in_specs=P("d"), out_specs=P("d"))
+        expected = jax.jit(jax.grad(loss))(y)
+        np.testing.assert_allclose(jax.jit(local)(batch), expected, atol=1e-3 * np.abs(expected).max())
+
+    bases = np.linalg.qr(rng.normal(size=(280, 1, 3, 3)))[0]  # enough for lanes on each device
+    sets = jax.device_put(bases * rng.normal(size=(280, 4, 1, 3)) @ bases.mT, NamedSharding(mesh, P("d")))
+    found = jaxica.joint_diagonalize(sets, solver="jacobi").basis
+    assert found.sharding.shard_shape(found.shape) == (70, 3, 3)
+    assert problems.degrees(bases[:, 0], found).max() < 0.01
+
+    recording = jax.device_put(y[0], NamedSharding(mesh, P(None, "d")))
+    compiled = jax.jit(jaxica.cumulant).lower(recording).compile()
+    assert "40000]" not in compiled.as_text()
+    np.testing.assert_allclose(compiled(recording), reference.cumulant(y[0].astype(float)), atol=1e-3)
+"""
+
+DISTRIBUTED = """
+jax.distributed.initialize(sys.argv[1], 2, int(sys.argv[2]), coordinator_bind_address=sys.argv[1])
+mesh = jax.make_mesh((2,), ("d",))
+recording = jax.make_array_from_callback(y[0].shape, NamedSharding(mesh, P(None, "d")), lambda i: y[0][i])
+mixture = jaxica.identify(recording, 4)
+assert mixture.ok and problems.degrees(a, mixture.mixing).max() < 3
+"""
+
+
+def start(script, n_devices, *args):
+    environment = {**os.environ, "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(n_devices)}
+    return subprocess.Popen(
+        [sys.executable, "-c", SETUP + script, *args], env=environment, stderr=subprocess.PIPE, text=True
+    )
+
+
+def finish(*processes):
+    try:
+        for process in processes:
+            errors = process.communicate(timeout=200)[1]
+            assert process.returncode == 0, errors
+    finally:
+        for process in processes:
+            process.kill()
+
+
+def test_sharded_samples_are_never_gathered():
+    finish(start(SHARDED, 4))
+
+
+def test_two_processes_share_one_recording():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    finish(*(start(DISTRIBUTED, 1, address, str(rank)) for rank in range(2)))
+
+
+def default(y):
+    return jaxica.separate(y, jaxica.identify(y, 6))
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype"),
+    [
+        (jax.grad(lambda y: default(y).sum()), np.float32),
+        (partial(jaxica.identify, n_sources=6, **problems.AS_PRINTED), np.complex64),
+    ],
+)
+def test_cuda_lowering_has_no_callback_no_tf32_and_no_loop_over_the_batch(function, dtype):
+    def lowered(size):
+        y = jax.ShapeDtypeStruct((size, 4, 5000), dtype)
+        return jax.export.export(jax.jit(function), platforms=["cuda"])(y).mlir_module()
+
+    text = lowered(200_000)
+    targets = re.findall(r"custom_call @(\w+)", text)
+    assert not [name for name in targets if "callback" in name or "lapack" in name]
+    products = [line for line in text.splitlines() if "dot_general" in line and " = stablehlo" in line]
+    assert products
+    assert all("HIGHEST" in line for line in products)
+    assert lowered(400_000).count("stablehlo.") < 1.02 * text.count("stablehlo.")
+
+
+@pytest.mark.parametrize("lanes", [True, False])
+def test_the_accelerator_schedule_gives_the_same_answer(x64, monkeypatch, lanes):
+    """Padded tiles, and loops that gather their unfinished members, run on any device."""
+    if not lanes:  # as large mixtures run
+        monkeypatch.setattr(schedule, "_LANE_BYTES", 0)
+    rng = np.random.default_rng(1)
+    a = problems.columns(rng, 151, 3, 4)
+    c = problems.exact(a, problems.kurtoses(rng, 151, 4))
+    jaxpr = jax.make_jaxpr(lambda c: jaxica.decompose(c, 4).mixing)(c[0])
+    monkeypatch.setattr(schedule, "_TILE_BYTES", 100 * schedule._largest_bytes(jaxpr.jaxpr))
+    inner = next(
+        e
+        for j in jax.extend.core.subjaxprs(jaxpr.jaxpr)
+        for e in j.eqns
+        if e.primitive.name == "jaxica_tiled"
+    )
+    mixing = jax.jit(partial(schedule.run, jaxpr=inner.params["jaxpr"], on_cpu=False))(c)[0]
+    assert problems.degrees(a, mixing).max() < 1e-3

@@ -1,0 +1,144 @@
+"""The likelihood refinement, against simulated truth, exact posteriors and finite differences."""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxica
+from jaxica import metrics, simulate
+from jaxica._src.likelihood import fit as likelihood
+from jaxica._src.likelihood import posterior
+
+RUNS, SAMPLES = 8, 3000
+fit = jax.jit(likelihood.fit_likelihood)
+
+
+@pytest.fixture(autouse=True)
+def single_precision():
+    with jax.enable_x64(False):
+        yield
+
+
+def draw(family, seed=0, snr_db=25):
+    return simulate.mixture(jax.random.key(seed), 3, 4, SAMPLES, batch=(RUNS,), family=family, snr_db=snr_db)
+
+
+def refine(y, n_sources=4):
+    return jaxica.identify(y, n_sources, refine="likelihood")
+
+
+def median_error(truth, mixture):
+    return np.median(metrics.angular_error(truth, mixture.mixing))
+
+
+def whitened(family, n_samples, dtype=np.float32, seed=1):
+    """Arguments of `fit_likelihood` for a (2, 2) mixture, starting 3 degrees off, and the true columns."""
+    y, a, _ = simulate.mixture(jax.random.key(seed), 2, 2, n_samples, family=family)
+    y = np.asarray(y, float) - np.mean(y, 1, keepdims=True)
+    root = np.linalg.cholesky(y @ y.T / n_samples)
+    a = np.linalg.solve(root, a)
+    a /= np.linalg.norm(a, axis=0)
+    start = np.array([[np.cos(0.05), -np.sin(0.05)], [np.sin(0.05), np.cos(0.05)]]) @ a
+    z = np.linalg.solve(root, y).astype(dtype)
+    return (z, np.ones(n_samples, bool), np.ones(2, bool), start.astype(dtype)), a
+
+
+@pytest.mark.filterwarnings("ignore::jaxica.IdentificationWarning")
+@pytest.mark.parametrize(
+    ("family", "share"),
+    [("sparse", 0.2), ("bpsk", 0.2), ("uniform", 1), ("laplace", 1), (("bpsk", "sparse", "uniform"), 0.5)],
+)
+def test_beats_the_cumulant(family, share):
+    y, a, _ = draw(family)
+    assert median_error(a, refine(y)) < share * median_error(a, jaxica.identify(y, 4))
+
+
+@pytest.mark.filterwarnings("ignore::jaxica.IdentificationWarning")
+def test_separates_new_samples_better_than_any_linear_map():
+    y, a, _ = draw("bpsk")
+    new = simulate.mix(jax.random.key(1), a, SAMPLES, family="bpsk", snr_db=25)
+    best_linear = new.sources @ jnp.linalg.pinv(new.y) @ new.y
+    learnt = jaxica.separate(new.y, refine(y))
+    linear, nonlinear = (np.median(metrics.si_sdr(new.sources, s)) for s in (best_linear, learnt))
+    assert nonlinear > linear + 10
+
+
+def test_complex_families_with_unknown_phases():
+    families = "qpsk", "bpsk"
+    y, a, sources = simulate.mixture(jax.random.key(2), 2, 2, 2000, family=families, snr_db=35, complex=True)
+    mixture = refine(y, 2)
+    assert mixture.mixing.dtype == jnp.complex64
+    assert np.degrees(metrics.angular_error(a, mixture.mixing)).max() < 0.1
+    assert metrics.si_sdr(sources, jaxica.separate(y, mixture)).min() > 25
+
+
+def test_posterior_mean_is_close_to_enumeration():
+    rng = np.random.default_rng(3)
+    a = np.array([[1, 0, 0.6], [0, 1, 0.8]])
+    weights, means, deviations = np.array([0.7, 0.3]), np.array([-0.3, 0.7]), np.array([0.6, 1.1])
+    noise = np.array([[0.3, 0.1], [0.1, 0.2]])
+    z = rng.normal(size=(2, 300))
+    total, mass = 0, 0
+    for state in map(list, itertools.product(range(2), repeat=3)):
+        gain = deviations[state, None] ** 2 * a.T
+        covariance = a @ gain + noise @ noise + posterior.NOISE_FLOOR * np.eye(2)
+        offset = z - a @ means[state, None]
+        solved = np.linalg.solve(covariance, offset)
+        density = weights[state].prod() * np.exp(-np.sum(offset * solved, 0) / 2)
+        density /= np.linalg.det(covariance) ** 0.5
+        total, mass = total + density * (means[state, None] + gain @ solved), mass + density
+    laws = (np.tile(x, (3, 1, 1)) for x in (np.log(weights), means, deviations))
+    model = jax.tree.map(jnp.asarray, posterior.SourceModel(np.ones(3), *laws, noise))
+    estimate = jax.jit(posterior.posterior_mean)(z, a, model)
+    linear = total / mass @ np.linalg.pinv(z) @ z
+    assert np.linalg.norm(estimate - total / mass) < 0.3 * np.linalg.norm(linear - total / mass)
+
+
+def test_keeps_the_start_on_gaussian_and_empty_data():
+    (z, used, live, start), _ = whitened("gaussian", 2000)
+    for arguments in (z, used, live, start), (0 * z, used, live, start), (0 * z, ~used, ~live, 0 * start):
+        mixing, model, improved = fit(*arguments)
+        assert not improved
+        np.testing.assert_array_equal(mixing, arguments[-1])
+        assert all(np.isfinite(x).all() for x in model)
+
+
+def test_ignores_order_rotation_and_unused_samples():
+    (z, used, live, start), a = whitened("sparse", 1500)
+    rng = np.random.default_rng(4)
+    q = np.linalg.qr(rng.normal(size=(2, 2)))[0].astype(z.dtype)
+    z, used, order = np.pad(z, [(0, 0), (0, 500)]), np.pad(used, (0, 500)), rng.permutation(2000)
+    mixing, _, improved = fit(z, used, live, start)
+    assert improved
+    assert np.degrees(metrics.angular_error(a, mixing)).max() < 0.1
+    np.testing.assert_allclose(fit(q @ z[:, order], used[order], live, q @ start)[0], q @ mixing, atol=1e-4)
+
+
+def test_column_scores_state_the_real_error():
+    scores = jax.jit(likelihood.column_scores, static_argnums=4)
+    stated, real = [], []
+    for seed in range(40):
+        (z, used, live, start), a = whitened("laplace", 2000, seed=seed)
+        mixing, model, _ = fit(z, used, live, start)
+        stated.append(np.sum(scores(z, used, mixing, model, 32) ** 2))
+        real.append(np.sum(metrics.angular_error(a, mixing) ** 2))
+    assert 0.7 < np.sqrt(np.mean(stated) / np.mean(real)) < 1.4
+
+
+def test_gradient_agrees_with_finite_differences():
+    (z, used, live, start), _ = whitened(("laplace", "uniform"), 500, np.float64)
+    direction = np.random.default_rng(5).normal(size=z.shape)
+
+    @jax.jit
+    @jax.value_and_grad
+    def loss(z):
+        mixing, model, _ = likelihood.fit_likelihood(z, used, live, start)
+        return mixing[0] @ mixing[1] + mixing.sum() + model.deviations.mean()
+
+    with jax.enable_x64(True):
+        ahead, behind = (float(loss(z + step * direction)[0]) for step in (1e-5, -1e-5))
+        slope = np.sum(np.asarray(loss(z)[1]) * direction)
+    assert slope == pytest.approx((ahead - behind) / 2e-5, rel=1e-5)

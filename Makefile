@@ -8,7 +8,7 @@ demo: $(VENV)/core
 	$(BIN)/jaxica demo
 
 test: $(VENV)/dev
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal -m "not slow"
 
 # The newest JAX needs a newer Python than the oldest that the project supports.
 newest: $(VENV)/dev

@@ -12,6 +12,14 @@ def fastica(y, n_sources):
     return FastICA(n_sources, random_state=0).fit(y.T).mixing_
 
 
+def picard(y, n_sources):
+    """Extended, and without the constraint of orthogonality."""
+    whitener, unmixing, _ = importlib.import_module("picard").picard(
+        y, n_components=n_sources, ortho=False, extended=True, random_state=0
+    )
+    return np.linalg.pinv(unmixing @ whitener)
+
+
 def rjd(matrices):
     from pyriemann.geometry.ajd import rjd
 

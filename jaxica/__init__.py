@@ -19,12 +19,13 @@ from jaxica._src.api.pickles import find_moved_classes
 from jaxica._src.api.separate import separate
 from jaxica._src.api.standard_errors import standard_errors
 from jaxica._src.result.mixture import Mixture
-from jaxica._src.result.status import IdentificationWarning, Status
+from jaxica._src.result.status import Estimator, IdentificationWarning, Status
 from jaxica._src.result.storage import load, save
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Estimator",
     "IdentificationWarning",
     "JointResult",
     "Mixture",

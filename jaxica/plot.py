@@ -7,12 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxica._src.api import inputs
-from jaxica._src.api.count import require_blocks
-from jaxica._src.execution.dispatch import over_batch
+from jaxica._src.api.count import counted
 from jaxica._src.extras import needs
 from jaxica._src.result.mixture import Mixture
 from jaxica._src.sound.separation import Separation
-from jaxica._src.uncertainty.count import noisy_spectrum
 
 with needs("plot"):
     from matplotlib import pyplot as plt
@@ -103,9 +101,9 @@ def _ratio(z: np.ndarray) -> np.ndarray:
 def spectrum(y: ArrayLike, *, mask: ArrayLike | None = None, ax: Axes | None = None) -> Axes:
     """The whitened cumulant's eigenvalues, and the noise floor that `count_sources` holds them against."""
     x, used = inputs.samples(_one(y, "y"), mask)
-    require_blocks(x)
-    values, floor, usable = jax.device_get(over_batch(noisy_spectrum, (), x, used))
-    if not usable:
+    tally = jax.device_get(counted(x, used, screen=True))
+    values, floor = tally.eigenvalues, tally.floor
+    if tally.n_sources < 0:
         raise ValueError("The spectrum needs at least 64 samples that vary and are finite: mask the others.")
     order = np.arange(1, len(values) + 1)
     ax = _axes(ax, 5, 3.5)

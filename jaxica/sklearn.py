@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from numbers import Integral
 from typing import Literal, Self
 
 import jax
@@ -13,13 +14,14 @@ from jaxica._src.api.identify import identify
 from jaxica._src.api.moments import Moments, statistics_of
 from jaxica._src.api.options import Method, Refine
 from jaxica._src.api.separate import separate
+from jaxica._src.api.subspace import principal_subspace
 from jaxica._src.execution.dispatch import over_batch
 from jaxica._src.execution.host import bucketed, precision_of
 from jaxica._src.extras import needs
 from jaxica._src.result.mixture import Mixture
 from jaxica._src.solvers.joint import SolverChoice
-from jaxica._src.statistics.central import measure
-from jaxica._src.statistics.whitening import whiten
+from jaxica._src.statistics.outliers import screened
+from jaxica._src.statistics.whitening import second_order, whiten
 from jaxica._src.types import AnyArray
 
 with needs("sklearn"):
@@ -42,9 +44,9 @@ def _numbers(X: ArrayLike, **checks: object) -> np.ndarray:
 
 def _rank(y: Array | Moments, mask: Array | None) -> Array:
     n = y.shape[0]
-    return whiten(
-        statistics_of(y, n_axes=n) if isinstance(y, Moments) else measure(y, mask, n_axes=n)
-    ).live.sum()
+    if isinstance(y, Moments):
+        return whiten(statistics_of(y, n_axes=n)).live.sum()
+    return second_order(screened(y, mask, n, screen=True)).live.sum()
 
 
 class ICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -99,11 +101,17 @@ class ICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.__dict__.pop("moments_", None)
         with precision_of(X):
             try:
-                mixture = self._identify(*bucketed(X.T))
+                mixture = self._identify(X.T)
             except ValueError:
                 assert_all_finite(X, input_name="X")  # only now, which saves a pass over good data
                 raise
-        self._adopt(mixture, mixture.deviations if mixture.posterior is None else _sources(X, mixture).std(0))
+        # The deviations are those of the linear estimates, and of the samples that were not set aside.
+        self._adopt(
+            mixture,
+            mixture.deviations
+            if mixture.posterior is None and not mixture.outliers
+            else _sources(X, mixture).std(0),
+        )
         self.n_iter_ = 1
         return self
 
@@ -119,20 +127,20 @@ class ICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             self.moments_: Moments = jax.device_get(moments if first else self.moments_.merge(moments))
             self.n_iter_ = 0 if first else self.n_iter_
             if self.moments_.count > X.shape[1]:
-                mixture = self._identify(self.moments_, None)
+                mixture = self._identify(self.moments_)
                 self._adopt(mixture, mixture.deviations)
                 self.n_iter_ += 1
         return self
 
-    def transform(self, X: ArrayLike) -> np.ndarray:
-        """The sources `(samples, n_components)`, as `jaxica.separate` estimates them."""
+    def transform(self, X: ArrayLike, copy: bool = True) -> np.ndarray:
+        """The sources `(samples, n_components)`, as `jaxica.separate` estimates them. X is never changed."""
         check_is_fitted(self, "mixture_")
         X = self._validated(X, reset=False)
         if self.mixture_.posterior is None:
             return (X - self.mean_) @ self.components_.T
         return _sources(X, self.mixture_) / self._deviations
 
-    def inverse_transform(self, X: ArrayLike) -> np.ndarray:
+    def inverse_transform(self, X: ArrayLike, copy: bool = True) -> np.ndarray:
         """Mix sources `(samples, n_components)` back into features."""
         check_is_fitted(self, "mixture_")
         return _numbers(X) @ self.mixing_.T + self.mean_
@@ -142,7 +150,22 @@ class ICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         validate_data(self, X, reset=reset, skip_check_array=True)
         return array
 
-    def _identify(self, y: np.ndarray | Moments, mask: np.ndarray | None) -> Mixture:
+    def _identify(self, y: np.ndarray | Moments) -> Mixture:
+        """Fewer components than features lie where FastICA's do: among the axes of most variance."""
+        fewer = isinstance(self.n_components, Integral) and 0 < int(self.n_components) < y.shape[0]
+        if not (fewer and self.whiten and self.method in ("auto", "infomax", "jade")):
+            return self._identify_all(y)
+        subspace = principal_subspace(y, int(self.n_components))  # type: ignore[arg-type]
+        return subspace.embedded(self._identify_all(subspace.projected(y)))
+
+    def _identify_all(self, y: np.ndarray | Moments) -> Mixture:
+        mask = None
+        if isinstance(y, np.ndarray):
+            if y.shape[1] <= len(y):
+                raise ValueError(
+                    f"{y.shape[1]} samples are too few for {len(y)} features: lower n_components."
+                )
+            y, mask = bucketed(y)
         if self.whiten not in ("unit-variance", "arbitrary-variance", True, False):
             raise ValueError(
                 f"whiten must be 'unit-variance', 'arbitrary-variance' or False, not {self.whiten!r}."

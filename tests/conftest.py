@@ -5,12 +5,13 @@ from pathlib import Path
 import jax
 import pytest
 
-if jax.__version__.startswith("0.10."):
-    # Its older code generator compiles in half the time. Subprocesses and notebooks keep the default one.
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false " + os.environ.get("XLA_FLAGS", ""))
-        jax.devices()
-        jax.numpy.zeros(1) + 1  # the flags are read at the first compilation
+# Compilation is most of a run. Subprocesses and notebooks keep the default flags.
+FLAGS = "--xla_backend_optimization_level=0 "
+FLAGS += "--xla_cpu_use_fusion_emitters=false " if jax.__version__.startswith("0.10.") else ""
+with pytest.MonkeyPatch.context() as patch:
+    patch.setenv("XLA_FLAGS", FLAGS + os.environ.get("XLA_FLAGS", ""))
+    jax.devices()
+    jax.numpy.zeros(1) + 1  # the flags are read at the first compilation
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -51,6 +51,20 @@ def test_it_stands_in_for_fastica():
     np.testing.assert_allclose(ours.inverse_transform(found), X)
 
 
+@pytest.mark.filterwarnings("ignore::jaxica.IdentificationWarning")
+def test_fewer_components_span_what_fastica_keeps():
+    rng = np.random.default_rng(1)
+    X = rng.laplace(size=(1000, 5)) @ rng.normal(size=(5, 5)) * [100, 30, 1, 1, 0.1] + 7
+    theirs = FastICA(2, random_state=0).fit(X)
+    expected = theirs.inverse_transform(theirs.transform(X))
+    for ica in ICA(2).fit(X), ICA(2).partial_fit(X[:400]).partial_fit(X[400:]):
+        sources = ica.transform(X, copy=False)
+        np.testing.assert_allclose(ica.inverse_transform(sources, copy=False), expected, atol=1e-6)
+        np.testing.assert_allclose(sources.std(0), 1)
+    with pytest.raises(ValueError, match="4 samples are too few for 5"):
+        ICA().fit(X[:4])
+
+
 def test_it_counts_more_components_than_features_and_likelihood_separates_them_better():
     X, mixing, S = mixed(4, 20_000)
     quality = []
@@ -95,7 +109,7 @@ def test_chunks_give_the_fit_of_the_whole():
     with pytest.raises(ValueError, match="NaN"):
         ica.partial_fit(np.full((5, 3), np.nan))
     ica = pickle.loads(pickle.dumps(ica)).partial_fit(X[600:])
-    np.testing.assert_allclose(ica.components_, ICA().fit(X).components_, atol=1e-6)
+    np.testing.assert_allclose(ica.components_, ICA().partial_fit(X).components_, atol=1e-6)
     with pytest.warns(UserWarning, match="starts again"):
         ICA().fit(X).partial_fit(X)
 

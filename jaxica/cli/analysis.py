@@ -12,6 +12,8 @@ import numpy as np
 
 from jaxica import IdentificationWarning, Mixture, Status, cumulant, identify, separate, simulate
 from jaxica._src.execution.host import bucketed, joined, precision_of
+from jaxica._src.result.mixture import with_padding_unknown
+from jaxica._src.result.status import Estimator
 from jaxica._src.sound.separation import separate_sound
 from jaxica.cli.recording import Recording
 from jaxica.cli.report import WORDS
@@ -33,7 +35,7 @@ def join(mixtures: Sequence[Mixture]) -> Mixture:
     mixed: dict = {
         name: "auto" for name in ("method", "refine") if len({getattr(m, name) for m in mixtures}) > 1
     }
-    return joined([dataclasses.replace(m, **mixed) for m in mixtures])
+    return with_padding_unknown(joined([dataclasses.replace(m, **mixed) for m in mixtures]))
 
 
 def _from_sound(recording: Recording, n_sources: int | str) -> Result:
@@ -52,6 +54,11 @@ def _from_sound(recording: Recording, n_sources: int | str) -> Result:
     fields: dict = {
         "mixing": found.mixing,
         "autocumulants": autocumulants,
+        "errors": np.full_like(autocumulants, np.pi / 2),
+        "track": found.mixing,
+        "misfit": np.ones_like(scale),
+        "outliers": np.int32(0),
+        "estimator": np.int32(Estimator.SOUND),
         "scale": scale,
         "mean": mean[:, 0],
         "unmixing": unmixing.T,

@@ -9,16 +9,17 @@ import numpy as np
 from jaxica import IdentificationWarning, identify, metrics, simulate
 from jaxica.cli.report import OK
 
-_SENSORS, _SOURCES, _SAMPLES = 4, 6, 5000
+_SENSORS, _SOURCES, _SAMPLES = 4, 6, 10_000
+_COLUMNS = np.hstack([np.eye(4), [[0.5, 0.5], [0.5, -0.5], [0.5, 0.5], [0.5, -0.5]]])
 
 
 def demo(n_mixtures: int) -> int:
     print(
         f"{n_mixtures} mixtures of {_SOURCES} sparse sources in {_SENSORS} sensors, {_SAMPLES} samples each"
     )
-    truth = jax.jit(lambda key: simulate.mixture(key, _SENSORS, _SOURCES, _SAMPLES, batch=(n_mixtures,)))(
-        jax.random.key(0)
-    )
+    # The columns of a random matrix may nearly coincide, so these are random turns of well spread ones.
+    turns = np.linalg.qr(np.random.default_rng(0).normal(size=(n_mixtures, _SENSORS, _SENSORS)))[0]
+    truth = jax.jit(lambda a: simulate.mix(jax.random.key(0), a, _SAMPLES))(turns @ _COLUMNS)
     seconds = []
     for _ in range(2):
         jax.block_until_ready(truth)

@@ -1,12 +1,15 @@
 """The words and exit codes of the commands."""
 
 from collections.abc import Iterator
+from operator import itemgetter
 
 import jax
 import numpy as np
 
+from jaxica._src.pipeline.plan import TOLERANCE
+from jaxica._src.result.advice import advice_for
 from jaxica._src.result.mixture import Mixture
-from jaxica._src.result.status import Status, Wording, advice
+from jaxica._src.result.status import Status, Wording
 
 OK, FAILED, DOUBTFUL = 0, 1, 3
 _LISTED = 20  # members of a batch that get a line each
@@ -42,4 +45,6 @@ def statuses(mixture: Mixture, own_advice: str) -> Iterator[str]:
         tally = (f"{n} {Status(code).name}" for code, n in enumerate(np.bincount(codes)) if n)
         yield f"{counts.min()} to {counts.max()} sources, status {', '.join(tally)}"
     for code in np.unique(codes[codes != Status.OK]):
-        yield own_advice or advice(Status(code), WORDS)
+        yield own_advice or advice_for(
+            Status(code), jax.tree.map(itemgetter(codes == code), mixture), TOLERANCE, WORDS
+        )

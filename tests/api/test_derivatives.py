@@ -30,8 +30,9 @@ def assert_gradient(function, x, direction):
     [
         (3, 4, True, {}),
         (3, 4, False, {**problems.AS_PRINTED, "solver": "jacobi"}),
-        (4, 2, False, {"solver": "optax"}),
-        (3, 3, True, {"solver": "jacobi"}),
+        (4, 2, False, {"method": "jade", "solver": "optax"}),
+        (3, 3, True, {"method": "infomax"}),
+        (4, 3, False, {}),
     ],
 )
 def test_identify_and_separate_on_data_that_is_already_white(n_sensors, n_sources, complex, options):
@@ -83,6 +84,21 @@ def test_joint_off_diagonalization_of_a_noisy_set():
     )
 
 
+@pytest.mark.slow
+def test_a_member_that_is_not_determined_keeps_its_derivative():
+    rng = np.random.default_rng(5)
+    y = rng.normal(size=(3, 5000))
+
+    def function(y):
+        mixture = jaxica.identify(y, 4)
+        return scalar(
+            mixture.mixing, jaxica.separate(y[:, :9], mixture)
+        ), mixture.status == jaxica.Status.NOT_DETERMINED
+
+    assert_gradient(function, y, rng.normal(size=y.shape))
+
+
+@pytest.mark.slow
 def test_second_derivative_through_the_default_path():
     rng = np.random.default_rng(3)
     y = problems.observed(rng, problems.spread_columns(rng, 3, 4))
@@ -92,6 +108,7 @@ def test_second_derivative_through_the_default_path():
     np.testing.assert_allclose(both(0.0)[1], (both(1e-5)[0] - both(-1e-5)[0]) / 2e-5, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_gains_are_learnt_upstream_while_failed_members_add_no_gradient():
     rng = np.random.default_rng(4)
     a, gains = problems.spread_columns(rng, 3, 4), np.array([1, 0.7, 1.4])

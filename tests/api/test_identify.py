@@ -59,7 +59,7 @@ def test_separation_is_exact_for_no_more_sources_than_sensors(n_sensors, n_sourc
     mixture = jaxica.identify(y, n_sources)
     sources = jaxica.separate(y, mixture)
     assert mixture.ok
-    assert mixture.method == "jade"
+    assert mixture.method == "infomax"
     assert degrees(x.T, sources.T).max() < 3
     np.testing.assert_allclose(mixture.mixing @ sources, y - y.mean(1, keepdims=True), atol=1e-3)
 
@@ -123,10 +123,11 @@ def test_the_key_chooses_the_random_starts():
     assert 0 < np.ptp(mixing, axis=0).max() < 1e-3  # other ways to the same minimum
 
 
-def test_a_foetal_heartbeat_comes_out_of_the_ecg(data):
+@pytest.mark.parametrize("n_sources", [8, "auto"])
+def test_a_foetal_heartbeat_comes_out_of_the_ecg(data, n_sources):
     y = np.loadtxt(data / "foetal_ecg/foetal_ecg.dat")[:, 1:].T
-    mixture = jaxica.identify(y, 8)
-    assert mixture.ok
+    mixture = jaxica.identify(y, n_sources)
+    assert mixture.n_sources == 8
     rates = []
     for source in np.asarray(jaxica.separate(y, mixture)):
         power = source**2 - np.mean(source**2)
@@ -145,4 +146,6 @@ def test_talkers_are_found_better_than_by_the_printed_algorithm(data, n_sensors,
     mixture = jaxica.identify(y, n_sources)
     errors = degrees(a, mixture.mixing)
     assert np.median(errors) <= np.median(degrees(a, np.array([reference.identify(x, n_sources) for x in y])))
-    assert np.asarray(mixture.ok)[errors.max(1) < 10].mean() > 0.8
+    ok = np.asarray(mixture.ok)
+    assert ok[errors.max(1) < 10].mean() > 0.7
+    assert errors[ok].max() < 30

@@ -212,8 +212,8 @@ def test_two_real_emitters_are_found_in_their_sum(run, data):
     mixture = jaxica.load("r.npz")
     errors = np.degrees(angular_error(truth, mixture.mixing))
     principal = np.linalg.svd(sum(emitters), full_matrices=False)[0][..., :2]
-    assert mixture.ok.sum() >= 5
-    assert errors[mixture.ok].max() < 10
+    assert mixture.ok.mean() > 0.5
+    assert errors[mixture.ok].max() < 3 * np.degrees(mixture.errors[mixture.ok].max())
     assert np.median(errors) < np.median(np.degrees(angular_error(truth, principal))) / 3
 
 

@@ -14,6 +14,7 @@ import pytest
 import jaxica
 from jaxica._src.execution import schedule
 from tests import problems
+from tests.conftest import FLAGS
 
 SETUP = """
 import re, sys, jax, numpy as np, jaxica
@@ -67,7 +68,12 @@ assert mixture.ok and problems.degrees(a, mixture.mixing).max() < 3
 
 
 def start(script, n_devices, *args):
-    environment = {**os.environ, "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(n_devices)}
+    environment = {
+        **os.environ,
+        "JAX_PLATFORMS": "cpu",
+        "JAX_NUM_CPU_DEVICES": str(n_devices),
+        "XLA_FLAGS": FLAGS,
+    }
     return subprocess.Popen(
         [sys.executable, "-c", SETUP + script, *args], env=environment, stderr=subprocess.PIPE, text=True
     )
@@ -83,10 +89,12 @@ def finish(*processes):
             process.kill()
 
 
+@pytest.mark.slow
 def test_sharded_samples_are_never_gathered():
     finish(start(SHARDED, 4))
 
 
+@pytest.mark.slow
 def test_two_processes_share_one_recording():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -102,6 +110,7 @@ def default(y):
     ("function", "dtype"),
     [
         (jax.grad(lambda y: default(y).sum()), np.float32),
+        (partial(jaxica.identify, n_sources=3), np.float32),
         (partial(jaxica.identify, n_sources=6, **problems.AS_PRINTED), np.complex64),
     ],
 )
@@ -135,5 +144,7 @@ def test_the_accelerator_schedule_gives_the_same_answer(x64, monkeypatch, lanes)
         for e in j.eqns
         if e.primitive.name == "jaxica_tiled"
     )
-    mixing = jax.jit(partial(schedule.run, jaxpr=inner.params["jaxpr"], on_cpu=False))(c)[0]
+    mixing = jax.jit(partial(schedule.run, jaxpr=inner.params["jaxpr"], on_cpu=False))(c, np.full(151, 0.1))[
+        0
+    ]
     assert problems.degrees(a, mixing).max() < 1e-3

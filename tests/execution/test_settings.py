@@ -24,6 +24,7 @@ Y = problems.observed(RNG, np.tile(A, (2, 1, 1))).astype(np.complex64)
     ],
     ids=["no jit", "strict dtypes", "no rank promotion"],
 )
+@pytest.mark.slow
 def test_settings_change_nothing(setting):
     def everything():
         mixture = jaxica.identify(Y, 4, mask=np.arange(5000) > 9)

@@ -100,7 +100,7 @@ def test_posterior_mean_is_close_to_enumeration():
 def test_keeps_the_start_on_gaussian_and_empty_data():
     (z, used, live, start), _ = whitened("gaussian", 2000)
     for arguments in (z, used, live, start), (0 * z, used, live, start), (0 * z, ~used, ~live, 0 * start):
-        mixing, model, improved = fit(*arguments)
+        mixing, model, improved, *_ = fit(*arguments)
         assert not improved
         np.testing.assert_array_equal(mixing, arguments[-1])
         assert all(np.isfinite(x).all() for x in model)
@@ -111,19 +111,18 @@ def test_ignores_order_rotation_and_unused_samples():
     rng = np.random.default_rng(4)
     q = np.linalg.qr(rng.normal(size=(2, 2)))[0].astype(z.dtype)
     z, used, order = np.pad(z, [(0, 0), (0, 500)]), np.pad(used, (0, 500)), rng.permutation(2000)
-    mixing, _, improved = fit(z, used, live, start)
+    mixing, _, improved, *_ = fit(z, used, live, start)
     assert improved
     assert np.degrees(metrics.angular_error(a, mixing)).max() < 0.1
     np.testing.assert_allclose(fit(q @ z[:, order], used[order], live, q @ start)[0], q @ mixing, atol=1e-4)
 
 
-def test_column_scores_state_the_real_error():
-    scores = jax.jit(likelihood.column_scores, static_argnums=4)
+def test_the_moves_of_the_blocks_state_the_real_error():
     stated, real = [], []
     for seed in range(40):
         (z, used, live, start), a = whitened("laplace", 2000, seed=seed)
-        mixing, model, _ = fit(z, used, live, start)
-        stated.append(np.sum(scores(z, used, mixing, model, 32) ** 2))
+        mixing, *_, moves = fit(z, used, live, start)
+        stated.append(np.sum(moves**2))
         real.append(np.sum(metrics.angular_error(a, mixing) ** 2))
     assert 0.7 < np.sqrt(np.mean(stated) / np.mean(real)) < 1.4
 
@@ -135,7 +134,7 @@ def test_gradient_agrees_with_finite_differences():
     @jax.jit
     @jax.value_and_grad
     def loss(z):
-        mixing, model, _ = likelihood.fit_likelihood(z, used, live, start)
+        mixing, model, *_ = likelihood.fit_likelihood(z, used, live, start)
         return mixing[0] @ mixing[1] + mixing.sum() + model.deviations.mean()
 
     with jax.enable_x64(True):

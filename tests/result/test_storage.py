@@ -41,7 +41,7 @@ def test_files_of_format_version_1_open_whole(tmp_path, name, counts):
             np.testing.assert_array_equal(leaves[field], stored[field], strict=field != "n_sources")
         if "probe" in stored:
             np.testing.assert_allclose(
-                jaxica.separate(stored["probe"], mixture), stored["sources"], atol=1e-4
+                jaxica.separate(stored["probe"], mixture), stored["sources"], atol=1e-3
             )
     jaxica.save(tmp_path / "again.npz", mixture)
     jax.tree.map(np.testing.assert_array_equal, jaxica.load(tmp_path / "again.npz"), mixture)

@@ -40,9 +40,24 @@ def test_noisy_degenerate_and_broken_sets_in_one_batch():
     )
     with pytest.warns(jaxica.IdentificationWarning, match="1 of 5 .* NOT_FINITE"):
         result = jaxica.joint_diagonalize(sets)
-    assert result.ok.tolist() == [True] * 4 + [False]
+    assert result.status[0] == result.status[1]
+    assert result.status[2:].tolist() == [jaxica.Status.NOT_DETERMINED] * 2 + [jaxica.Status.NOT_FINITE]
     assert np.isfinite(result.basis).all()
     assert problems.degrees(reference.jacobi(noisy, tolerance=1e-9), result.basis[:2]).max() < 0.01
+
+
+@problems.quiet
+def test_a_basis_that_the_set_leaves_free_is_not_ok():
+    rng = np.random.default_rng(3)
+    q, profiles = np.linalg.qr(rng.normal(size=(40, 1, 6, 6)))[0], rng.normal(size=(40, 5, 1, 6))
+    alike = profiles[..., [0, 0, 2, 3, 4, 5]]
+    noise = rng.normal(size=(40, 5, 6, 6))
+    sets = np.stack(
+        [q * profiles @ q.mT + 0.01 * noise, q * alike @ q.mT + 0.01 * noise, q * alike @ q.mT, noise]
+    )
+    passed = jaxica.joint_diagonalize(sets).ok.mean(1)
+    assert passed[0] == 1
+    assert passed[1:].max() <= 0.05
 
 
 @pytest.mark.parametrize("solver", ["jacobi", "optax"])

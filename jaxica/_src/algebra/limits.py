@@ -2,7 +2,7 @@
 
 import math
 
-METHODS = ("auto", "phi", "psi", "gamma", "jade")
+METHODS = ("auto", "phi", "psi", "gamma", "jade", "infomax")
 
 # Sizes where counting parameters promises too much: real (3, 5) has a continuum of decompositions,
 # real (4, 8) has two, and complex (3, 6) has several.
@@ -27,7 +27,7 @@ def max_sources(n_sensors: int, *, complex: bool = False, method: str = "auto") 
         raise ValueError(f"Unknown method {method!r}: choose from {', '.join(METHODS)}.")
     if n_sensors < 1:
         raise ValueError(f"At least one sensor is needed, not {n_sensors}.")
-    if method == "jade" or n_sensors == 1:
+    if method in ("jade", "infomax") or n_sensors == 1:
         return n_sensors
     if method in ("phi", "psi"):
         conditions = math.comb(n_sensors, 2) ** 2 if complex else n_sensors**2 * (n_sensors**2 - 1) // 12

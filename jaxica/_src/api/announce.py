@@ -1,6 +1,7 @@
 """Saying, outside `jit`, that mixtures have failed."""
 
 import warnings
+from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -8,7 +9,10 @@ import numpy as np
 from jaxica._src.algebra.limits import max_sources
 from jaxica._src.execution.dispatch import is_traced
 from jaxica._src.pipeline.plan import Plan
-from jaxica._src.result.status import IdentificationWarning, Status
+from jaxica._src.result.advice import advice_for
+from jaxica._src.result.mixture import Mixture
+from jaxica._src.result.status import PYTHON, IdentificationWarning, Status
+from jaxica._src.types import AnyArray
 
 
 def _rank_advice(rank: int, plan: Plan) -> str:
@@ -26,19 +30,44 @@ def _local(x: jax.Array) -> np.ndarray:
     """The members that this process holds."""
     if x.is_fully_addressable or x.is_fully_replicated:
         return np.asarray(x)
-    return np.concatenate([np.ravel(shard.data) for shard in x.addressable_shards])
+    return np.concatenate([np.asarray(shard.data) for shard in x.addressable_shards])
 
 
-def announce(status: jax.Array, rank: jax.Array | None = None, plan: Plan | None = None) -> None:
-    """Raise for a single mixture of unusable input, and give one warning for any other failure."""
-    if is_traced(status) or not (codes := _local(status)).any():
-        return
+def warn(message: str) -> None:
+    """At the line that called the public function."""
+    warnings.warn(message, IdentificationWarning, stacklevel=4)
+
+
+def _announce(codes: np.ndarray, explain: Callable[[Status, np.ndarray], str]) -> str:
     causes = []
     for cause in map(Status, np.unique(codes[codes != Status.OK])):
-        advice, hit = cause.advice, codes == cause
-        if cause == Status.TOO_LITTLE_RANK and rank is not None and plan is not None:
-            advice += _rank_advice(int(_local(rank)[hit].min()), plan)
+        advice, hit = explain(cause, codes == cause), codes == cause
         if codes.ndim == 0 and cause in (Status.NOT_FINITE, Status.TOO_LITTLE_RANK):
             raise ValueError(advice)
         causes.append(f"{hit.sum()} of {codes.size} failed with {cause.name}. {advice}")
-    warnings.warn(" ".join(causes), IdentificationWarning, stacklevel=3)
+    return " ".join(causes)
+
+
+def announce(mixture: Mixture, plan: Plan, tolerance: AnyArray) -> None:
+    """Raise for a single mixture of unusable input, and give one warning for any other failure."""
+    if is_traced(mixture.status) or not _local(mixture.status).any():
+        return
+    own = jax.tree.map(_local, mixture)
+
+    def explain(cause: Status, hit: np.ndarray) -> str:
+        if cause == Status.TOO_LITTLE_RANK:
+            return cause.advice + _rank_advice(int(own.rank[hit].min()), plan)
+        return advice_for(cause, jax.tree.map(lambda x: x[hit], own), float(np.max(tolerance)), PYTHON)
+
+    warn(_announce(np.asarray(own.status), explain))
+
+
+def announce_bases(status: jax.Array) -> None:
+    """The same for joint diagonalizations."""
+    undetermined = "The matrices leave the basis free: they are zero or noise, or two diagonals vary alike."
+    if not is_traced(status) and (codes := _local(status)).any():
+        warn(
+            _announce(
+                codes, lambda cause, _: undetermined if cause == Status.NOT_DETERMINED else cause.advice
+            )
+        )

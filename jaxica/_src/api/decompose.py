@@ -5,21 +5,18 @@ from jax.typing import ArrayLike
 
 from jaxica._src.api import inputs
 from jaxica._src.api.announce import announce
-from jaxica._src.api.options import Method, Refine, make_plan, start_matrix
+from jaxica._src.api.options import Method, Refine, given_for, make_plan
 from jaxica._src.execution.dispatch import is_traced, over_batch
 from jaxica._src.numerics.precision import as_float, float_type
-from jaxica._src.pipeline.assemble import assemble
-from jaxica._src.pipeline.plan import Plan
+from jaxica._src.pipeline.mixtures import from_statistics
+from jaxica._src.pipeline.plan import TOLERANCE, Given, Plan
 from jaxica._src.result.mixture import Mixture
 from jaxica._src.solvers.joint import SolverChoice
 from jaxica._src.statistics.central import from_tensor
-from jaxica._src.types import KeyWords, Scalar
 
 
-def _from_cumulant(
-    c: Array, init: Array | None, noise: Scalar | None, key: KeyWords, *, plan: Plan
-) -> Mixture:
-    return assemble(plan, from_tensor(as_float(c)), init=init, key=key, noise=noise)
+def _from_cumulant(c: Array, given: Given, *, plan: Plan) -> Mixture:
+    return from_statistics(from_tensor(as_float(c)), given, plan=plan)
 
 
 def decompose(
@@ -32,6 +29,7 @@ def decompose(
     noise: ArrayLike | None = None,
     init: ArrayLike | Mixture | None = None,
     key: Array | None = None,
+    tolerance: ArrayLike = TOLERANCE,
 ) -> Mixture:
     """Write a cumulant `(..., J, J, J, J)` as `sum_r k_r a_ir a_jr* a_kr* a_lr`.
 
@@ -52,7 +50,7 @@ def decompose(
     level = None if noise is None else inputs.broadcast(batch, inputs.numeric(noise, "noise"), (), "noise")
     if level is not None and not is_traced(level) and not (level >= 0).all():
         raise ValueError(f"noise is a relative error, so it must be at least 0, not {noise}.")
-    start, words = start_matrix(init, batch, plan), inputs.key_words(key, batch)
-    mixture = over_batch(_from_cumulant, batch, tensor, start, level, words, plan=plan)
-    announce(mixture.status, mixture.rank, plan)
+    given = given_for(batch, plan, init, key, tolerance)._replace(noise=level)  # type: ignore[arg-type]
+    mixture = over_batch(_from_cumulant, batch, tensor, given, plan=plan)
+    announce(mixture, plan, given.tolerance)
     return mixture

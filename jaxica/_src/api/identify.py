@@ -8,11 +8,13 @@ from jax.typing import ArrayLike
 
 from jaxica._src.api import inputs
 from jaxica._src.api.announce import announce
+from jaxica._src.api.counted_route import identify_counted
 from jaxica._src.api.moments import Moments
-from jaxica._src.api.options import Method, Refine, make_plan, start_matrix
-from jaxica._src.api.routes import identify_counted, identify_planned
+from jaxica._src.api.options import Method, Refine, given_for, make_plan
+from jaxica._src.api.routes import identify_planned, read_in_parts
 from jaxica._src.execution.dispatch import is_traced
 from jaxica._src.numerics.precision import float_type
+from jaxica._src.pipeline.plan import TOLERANCE
 from jaxica._src.result.mixture import Mixture
 from jaxica._src.solvers.joint import SolverChoice
 
@@ -28,20 +30,25 @@ def identify(
     mask: ArrayLike | None = None,
     init: ArrayLike | Mixture | None = None,
     key: Array | None = None,
+    tolerance: ArrayLike = TOLERANCE,
+    outliers: Literal["auto"] | None = "auto",
 ) -> Mixture:
     """Find the mixing matrix A of `y = A x + noise`, for independent sources and Gaussian noise.
 
     Args:
         y: `(..., sensors, samples)`, real or complex, or its `Moments`. Leading axes are a batch.
         n_sources: up to `max_sources`. "auto" (outside `jit`) counts them and pads with zero columns.
-        method: "phi", "psi" or "gamma" (Algorithms 1 to 3), or "jade" for no more sources than sensors.
+        method: "phi", "psi" or "gamma" (Algorithms 1 to 3), or for no more sources than sensors
+            "infomax" or "jade". "auto" then takes the cumulant fit wherever noise biases "infomax".
         refine: "cumulant" fits the model to the statistics, "likelihood" then learns the sources'
-            distributions too, and "auto" is "cumulant" except after JADE.
+            distributions too, and "auto" is "cumulant" after Algorithms 1 to 3.
         whiten: work on whitened samples, which is more accurate and independent of the sensors' units.
         solver: for the joint diagonalization: "jacobi", "optax", an optax optimizer, or "auto".
         mask: `(..., samples)`, true for the samples to use. The others have no effect, even if NaN.
         init: a matrix or `Mixture` to start from, whose order and phase the result keeps.
         key: for random starts. The result is deterministic without one too.
+        tolerance: in radians. `ok` needs every column's error under it.
+        outliers: "auto" sets gross ones aside. `None` keeps every sample, as do `whiten=False` and `Moments`.
 
     Returns:
         A `Mixture`. Check its `ok`: inside `jit`, that is the only sign of a failure.
@@ -51,22 +58,34 @@ def identify(
             raise ValueError(
                 "mask, refine='likelihood' and n_sources='auto' need the samples, not their Moments."
             )
-        x, used, shape, dtype = y, None, y.shape, y.frame.origin.dtype
+        x, used, dtype = y, None, y.frame.origin.dtype
+        (*batch, n_sensors), n_samples, from_moments = y.shape, 1, True
     else:
         x, used = inputs.samples(y, mask)  # type: ignore[assignment]
-        shape, dtype = x.shape[:-1], float_type(x.dtype)  # type: ignore[attr-defined]
-    batch, words = shape[:-1], inputs.key_words(key, shape[:-1])
+        (*batch, n_sensors, n_samples), dtype = x.shape, float_type(x.dtype)  # type: ignore[attr-defined]
+        from_moments = method != "infomax" and refine != "likelihood" and read_in_parts(x, used)  # type: ignore[arg-type]
     plan_for = partial(
-        make_plan, shape[-1], dtype=dtype, method=method, refine=refine, whiten=whiten, solver=solver
+        make_plan,
+        n_sensors,
+        dtype=dtype,
+        method=method,
+        refine=refine,
+        whiten=whiten,
+        solver=solver,
+        outliers=outliers,
+        n_samples=1 if from_moments else n_samples,
+        from_moments=from_moments,
     )
-    if isinstance(n_sources, str) and n_sources == "auto":
-        if is_traced(x, used, words) or init is not None:
-            raise ValueError(
-                "n_sources='auto' decides a shape, so it takes no init and works only outside jit and vmap."
-            )
-        mixture, plan = identify_counted(x, used, words, plan_for, method=method, refine=refine)  # type: ignore[arg-type]
+    counting = isinstance(n_sources, str) and n_sources == "auto"
+    plan = plan_for(1 if counting else n_sources)  # type: ignore[arg-type]
+    if counting and (is_traced(x, used, key, tolerance) or init is not None):
+        raise ValueError(
+            "n_sources='auto' decides a shape, so it takes no init and works only outside jit and vmap."
+        )
+    given = given_for(tuple(batch), plan, init, key, tolerance)
+    if counting:
+        mixture, plan = identify_counted(x, used, given, plan_for, method=method, refine=refine)  # type: ignore[arg-type]
     else:
-        plan = plan_for(n_sources)
-        mixture = identify_planned(x, used, start_matrix(init, batch, plan), words, plan)
-    announce(mixture.status, mixture.rank, plan)
+        mixture = identify_planned(x, used, given, plan)
+    announce(mixture, plan, given.tolerance)
     return mixture

@@ -3,24 +3,27 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Float, Inexact, Int, Shaped
 
 from jaxica._src.api import inputs
-from jaxica._src.api.announce import announce
+from jaxica._src.api.announce import announce_bases
 from jaxica._src.api.options import check_solver
 from jaxica._src.execution.dispatch import over_batch
 from jaxica._src.execution.export import exportable
 from jaxica._src.execution.memory import require_memory
 from jaxica._src.numerics.keys import member_key
-from jaxica._src.numerics.linalg import nonzero, norm, safe_sqrt
+from jaxica._src.numerics.linalg import nonzero, norm, safe_sqrt, squared
 from jaxica._src.numerics.matching import anchors
 from jaxica._src.numerics.precision import as_float, epsilon
+from jaxica._src.pipeline.verdict import first_of
 from jaxica._src.result.status import Status
 from jaxica._src.solvers.joint import SolverChoice, solve_jointly
-from jaxica._src.solvers.manifold import energy
-from jaxica._src.types import KeyWords
+from jaxica._src.solvers.levenberg import rounding_level
+from jaxica._src.solvers.manifold import energy, rotated
+from jaxica._src.types import Flag, KeyWords, MatrixSet, PerSource
 
 
 class JointResult(NamedTuple):
@@ -38,6 +41,22 @@ class JointResult(NamedTuple):
 exportable(JointResult)
 
 
+def _determined(m: MatrixSet, signs: PerSource | None) -> Flag:
+    """Whether every two diagonals differ, over the set, by more than the noise off the diagonals would
+    once in a few hundred times."""
+    (n, _, count), diagonals = m.shape, jnp.diagonal(m).real
+    used = (squared(m).sum((0, 1)) > 0).sum()
+    noise = (
+        energy(m, jnp.eye(n, dtype=m.dtype), diagonal=False) / max(n * (n - 1), 1) / jnp.maximum(used - 1, 1)
+    )
+    noise = jnp.maximum(
+        noise / (1 + jnp.iscomplexobj(m)), rounding_level(m) * squared(m).sum() / (n * count * 100)
+    )
+    alike = 1 if signs is None else signs[:, None] * signs
+    gaps = squared(diagonals[:, :, None] - alike * diagonals[:, None]).sum(0)
+    return ((gaps > 4 * noise * (jnp.sqrt(used) + 2.5) ** 2) | np.eye(n, dtype=bool)).all()
+
+
 def _solve(
     matrices: Shaped[Array, "K R R"], signs: Array | None, key: KeyWords, *, solver: SolverChoice, off: bool
 ) -> JointResult:
@@ -52,12 +71,13 @@ def _solve(
     basis, converged = solve_jointly(m, signs, solver, off=off, key=member_key(key))
     pivot = anchors(basis, 1 - epsilon(m) ** 0.4)
     basis = basis * (pivot.conj() / jnp.abs(pivot))
-    status = jnp.where(
-        finite, jnp.where(converged, Status.OK.value, Status.NOT_CONVERGED.value), Status.NOT_FINITE.value
+    determined = norm(m) > 0 if off else _determined(lax.stop_gradient(rotated(m, basis)), signs)
+    status = first_of(
+        (~finite, Status.NOT_FINITE), (~determined, Status.NOT_DETERMINED), (~converged, Status.NOT_CONVERGED)
     )
     result = basis, safe_sqrt(energy(m, basis, diagonal=off)) / nonzero(norm(m))
     basis, residual = (jnp.where(finite & converged, x, lax.stop_gradient(x)) for x in result)
-    return JointResult(basis, residual, status.astype(jnp.int32))
+    return JointResult(basis, residual, status)
 
 
 def _joint(
@@ -83,7 +103,7 @@ def _joint(
         else inputs.broadcast(batch, inputs.numeric(signature, "signature"), (n,), "signature")
     )
     result = over_batch(_solve, batch, m, signs, inputs.key_words(key, batch), solver=solver, off=off)
-    announce(result.status)
+    announce_bases(result.status)
     return result
 
 
@@ -93,7 +113,8 @@ def joint_diagonalize(
     """The orthogonal or unitary Q that makes `Q^H M Q` most diagonal for Hermitian M, `(..., K, R, R)`.
 
     `solver` is "jacobi", "optax", an optax optimizer, or "auto": Jacobi, then optax where that has not
-    converged. With a `signature` `(..., R)` of signs, Q is J-orthogonal: `Q^H diag(signature) Q` is kept.
+    converged. It is `NOT_DETERMINED` where two diagonals are alike to within the noise. With a
+    `signature` `(..., R)` of signs, Q is J-orthogonal: `Q^H diag(signature) Q` is kept.
     """
     return _joint(matrices, signature, None, solver=solver, off=False)
 

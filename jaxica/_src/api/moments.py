@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from functools import partial
 
 import jax
@@ -17,19 +18,21 @@ from jaxica._src.execution.dispatch import is_traced, over_batch
 from jaxica._src.execution.export import exportable
 from jaxica._src.execution.host import LONG
 from jaxica._src.execution.memory import require_memory
+from jaxica._src.execution.samples import N_BLOCKS
 from jaxica._src.execution.sharding import Layout, layout_of, on_shards
 from jaxica._src.numerics.precision import float_type, own_settings
 from jaxica._src.statistics import hermitian, pooling
-from jaxica._src.statistics.central import Statistics, sample_cumulant
-from jaxica._src.statistics.frame import Frame, survey
+from jaxica._src.statistics.central import Statistics, moment_bytes, sample_cumulant
+from jaxica._src.statistics.frame import Frame, Survey
+from jaxica._src.statistics.outliers import screened
 from jaxica._src.statistics.products import mean_products
-from jaxica._src.types import AnyArray, Mask, Samples
+from jaxica._src.types import AnyArray, Count, Mask, Samples
 
 
-def _require_room(y: AnyArray) -> None:
-    n_sensors = y.shape[-2]
-    needed = (8 + np.prod(y.shape[:-2], dtype=float)) * n_sensors**4 * float_type(y.dtype).itemsize
-    require_memory(int(needed), f"The fourth moments of y {y.shape}", "Use fewer sensors or a smaller batch.")
+def _require_room(y: AnyArray, n_copies: int) -> None:
+    each = n_copies * moment_bytes(y.shape[-2] + 1, float_type(y.dtype))
+    needed = (8 + math.prod(y.shape[:-2])) * each
+    require_memory(needed, f"The fourth moments of y {y.shape}", "Use fewer sensors or a smaller batch.")
 
 
 def in_parts(y: AnyArray, mask: AnyArray | None) -> bool:
@@ -45,30 +48,24 @@ class Moments:
     """Everything that `identify` needs of a recording, in a size that does not grow with its length.
 
     An immutable pytree, with the leading axes of the samples as its batch. Chunks may come in any order
-    and from any worker: the result equals that of the whole recording, to rounding.
+    and from any worker: the result equals that of the whole recording, to rounding. `Mixture.errors` takes
+    them to follow each other in time.
     """
 
     frame: Frame
-    products: Float[Array, "... N N"]
-    count: Float[Array, "..."]
-    """The number of samples, as a float."""
+    products: Float[Array, "... K N N"]
+    counts: Float[Array, "... K"]
     finite: Bool[Array, "..."]
 
     @classmethod
     def of(cls, y: ArrayLike, *, mask: ArrayLike | None = None) -> "Moments":
         """The moments of `y` `(..., sensors, samples)`. A memory map is read a part at a time."""
-        x, used = inputs.samples(y, mask, chunk=True)
-        _require_room(x)
-        if x.shape[-1] == 0:
-            x, used = np.zeros((*x.shape[:-1], 1), x.dtype), np.zeros((*x.shape[:-2], 1), bool)
-        if not in_parts(x, used):
-            return over_batch(_measure, x.shape[:-2], x, used)
-        if layout := layout_of(x, x.ndim - 2):
-            return _on_each_shard(layout, x, used).pool(-1)
-        step = LONG // 8 // (x.shape[-2] * x.itemsize)
-        parts = (np.s_[..., start : start + step] for start in range(0, x.shape[-1], step))
-        moments = (cls.of(x[part], mask=None if used is None else used[part]) for part in parts)
-        return functools.reduce(cls.merge, moments)
+        return measured(*inputs.samples(y, mask, chunk=True), screen=False)[0]
+
+    @property
+    def count(self) -> Array:
+        """The number of samples, as a float."""
+        return self.counts.sum(-1)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -94,36 +91,65 @@ class Moments:
         if not -depth <= axis < depth or self.shape[axis % depth] == 0:
             raise ValueError(f"Nothing to pool along axis {axis} of a batch of shape {self.shape[:-1]}.")
         parts = jax.tree.map(lambda x: jnp.moveaxis(x, axis % depth, depth - 1), self)
-        return over_batch(_pool, parts.count.shape[:-1], parts)
+        return over_batch(_pool, parts.finite.shape[:-1], parts)
 
     def cumulant(self) -> Array:
         """As `jaxica.cumulant` of all the samples."""
         return over_batch(_cumulant, self.shape[:-1], self)
 
     def __setstate__(self, state: dict) -> None:
-        self.__dict__.update(
-            zip(self.__annotations__, state["summary"], strict=True) if "summary" in state else state
-        )
+        if "summary" in state:  # format version 1, which had one block
+            frame, products, count, finite = state["summary"]
+            first = np.arange(N_BLOCKS) == 0
+            products, counts = products[..., None, :, :] * first[:, None, None], count[..., None] * first
+            state = {"frame": frame, "products": products, "counts": counts, "finite": finite}
+        self.__dict__.update(state)
 
     def __repr__(self) -> str:
-        return f"Moments(shape={getattr(self.frame.origin, 'shape', None)}, count={self.count})"
+        count = getattr(self, "count", None)
+        return f"Moments(shape={getattr(self.frame.origin, 'shape', None)}, count={count})"
 
 
 exportable(Moments, Frame)
 
 
-def _measure(y: Samples, mask: Mask) -> Moments:
-    frame, count, finite = survey(lax.stop_gradient(y), mask, len(y))
-    return Moments(frame, mean_products(frame, finite, y, mask, count, affine=True)[2], count, finite)
+def measured(y: AnyArray, mask: AnyArray | None, *, screen: bool) -> tuple[Moments, Array]:
+    """The moments, and the number of outliers left out of them. Each part is screened on its own."""
+    _require_room(y, N_BLOCKS)
+    if y.shape[-1] == 0:
+        y, mask = np.zeros((*y.shape[:-1], 1), y.dtype), np.zeros((*y.shape[:-2], 1), bool)
+    if not in_parts(y, mask):
+        return over_batch(_measure, y.shape[:-2], y, mask, screen=screen, whole=0)
+    if layout := layout_of(y, y.ndim - 2):
+        shards, n_outliers = _on_each_shard(layout, screen, y, mask)
+        return shards.pool(-1), n_outliers.sum(-1)
+    step = LONG // 8 // (y.shape[-2] * y.itemsize)
+    length = -(-y.shape[-1] // -(-y.shape[-1] // step))  # equal parts, since a short one cannot be screened
+
+    def part(start: int) -> tuple[Moments, Array]:
+        x, used = jax.tree.map(lambda x: x[..., start : start + length], (y, mask))
+        return over_batch(_measure, y.shape[:-2], x, used, screen=screen, whole=y.shape[-1])
+
+    parts = map(part, range(0, y.shape[-1], length))
+    return functools.reduce(lambda a, b: (a[0].merge(b[0]), a[1] + b[1]), parts)
+
+
+def _measure(y: Samples, mask: Mask, *, screen: bool, whole: int) -> tuple[Moments, Count]:
+    kept = screened(y, mask, len(y), screen=screen, whole=whole)
+    found = lax.stop_gradient(kept.survey)
+    parts = mean_products(found, kept.y, kept.mask, affine=True)
+    counts = jnp.round(lax.stop_gradient(parts.share) * found.n_samples)
+    return Moments(found.frame, parts.fourth, counts, found.finite), kept.n_outliers
 
 
 def _pool(parts: Moments) -> Moments:
-    frame, products, finite = pooling.pool(parts.frame, parts.products, parts.count)
-    return Moments(frame, products, parts.count.sum(), finite & parts.finite.all())
+    frame, products, counts, finite = pooling.pool(parts.frame, parts.products, parts.counts)
+    return Moments(frame, products, counts, finite & parts.finite.all())
 
 
-def statistics_of(moments: Moments, *, n_axes: int) -> Statistics:
-    return pooling.centralize(moments.frame, moments.products, moments.count, moments.finite, n_axes)
+def statistics_of(moments: Moments, n_outliers: Count | int = 0, *, n_axes: int) -> Statistics:
+    found = Survey(moments.frame, moments.count, moments.finite)
+    return pooling.centralize(found, moments.products, n_axes, n_outliers)
 
 
 def _cumulant(moments: Moments) -> Inexact[Array, "J J J J"]:
@@ -132,14 +158,14 @@ def _cumulant(moments: Moments) -> Inexact[Array, "J J J J"]:
     return jnp.where(moments.finite, hermitian.to_tensor(matrix, statistics.complex), jnp.nan)
 
 
-@partial(jax.jit, static_argnums=0)
-def _on_each_shard(layout: Layout, y: Array, mask: Array | None) -> Moments:
+@partial(jax.jit, static_argnums=(0, 1))
+def _on_each_shard(layout: Layout, screen: bool, y: Array, mask: Array | None) -> tuple[Moments, Array]:
     """The moments of each device's stretch of time, along a new last batch axis."""
-    *batch, _, time = layout.spec
+    (*batch, _, time), whole = layout.spec, y.shape[-1]
 
-    def local(y: Array, mask: Array | None) -> Moments:
+    def local(y: Array, mask: Array | None) -> tuple[Moments, Array]:
         y, mask = y[..., None, :, :], None if mask is None else mask[..., None, :]
-        return over_batch(_measure, y.shape[:-2], y, mask)
+        return over_batch(_measure, y.shape[:-2], y, mask, screen=screen, whole=whole)
 
     specs = PartitionSpec(*batch, None, time), None if mask is None else PartitionSpec(*batch, time)
     return on_shards(local, layout, (*batch, time), (y, mask), specs)
@@ -157,7 +183,7 @@ def cumulant(y: ArrayLike, *, mask: ArrayLike | None = None) -> Array:
     The mean is removed and moments are divided by the number of samples that `mask` `(..., samples)` keeps.
     """
     x, used = inputs.samples(y, mask)
-    _require_room(x)
+    _require_room(x, 4)  # the tensor holds each entry about that often
     if in_parts(x, used):
         return Moments.of(x, mask=used).cumulant()
     return over_batch(sample_cumulant, x.shape[:-2], x, used)

@@ -6,17 +6,19 @@ from typing import Literal
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax import Array
 from jax.typing import ArrayLike
 
 from jaxica._src.algebra.limits import max_sources
 from jaxica._src.api import inputs
+from jaxica._src.execution.dispatch import is_traced
 from jaxica._src.execution.memory import require_memory
-from jaxica._src.pipeline.plan import Plan, working_numbers
+from jaxica._src.pipeline.plan import Given, Plan, working_numbers
 from jaxica._src.result.mixture import Mixture
 from jaxica._src.solvers.joint import SolverChoice
 from jaxica._src.types import AnyArray
 
-Method = Literal["auto", "phi", "psi", "gamma", "jade"]
+Method = Literal["auto", "phi", "psi", "gamma", "jade", "infomax"]
 Refine = Literal["auto", "cumulant", "likelihood"] | None
 
 
@@ -55,7 +57,11 @@ def make_plan(
     refine: str | None,
     whiten: bool,
     solver: SolverChoice,
+    outliers: str | None = None,
+    n_samples: int = 0,
+    from_moments: bool = False,
 ) -> Plan:
+    """`n_samples` is 0 for a given cumulant."""
     complex = dtype.kind == "c"
     if isinstance(n_sources, bool) or not hasattr(n_sources, "__index__") or operator.index(n_sources) < 1:
         raise ValueError(f"n_sources must be a positive integer (static under jit), not {n_sources!r}.")
@@ -64,31 +70,53 @@ def make_plan(
         raise ValueError(f"Unknown refine {refine!r}: choose None, 'auto', 'cumulant' or 'likelihood'.")
     check_solver(solver)
     _check_count(n_sensors, n_sources, complex, method)
-    if method == "jade" and not whiten:
+    if outliers not in ("auto", None):
+        raise ValueError(f"Unknown outliers {outliers!r}: choose 'auto', or None to keep every sample.")
+    if method in ("jade", "infomax") and not whiten:
         raise ValueError(
-            "method='jade' needs whitened samples: use identify with whiten=True, or method='phi'."
+            f"method={method!r} needs whitened samples: use identify with whiten=True, or method='phi'."
         )
-    if method == "auto":
-        algebraic = n_sources <= max_sources(n_sensors, complex=complex, method="phi")
-        method = "jade" if whiten and n_sources <= n_sensors else "phi" if algebraic else "gamma"
+    if method == "infomax" and from_moments:
+        raise ValueError("method='infomax' needs the samples, not their Moments: use method='auto'.")
+    if method == "infomax" and refine not in (None, "auto"):
+        raise ValueError(f"method='infomax' takes no refine={refine!r}: use method='auto' with it.")
+    chosen = method == "auto"
+    if chosen and whiten and n_sources <= n_sensors:
+        method = "infomax" if refine in (None, "auto") and not from_moments else "jade"
+    elif chosen:
+        method = "phi" if n_sources <= max_sources(n_sensors, complex=complex, method="phi") else "gamma"
     if refine == "auto":
-        refine = None if method == "jade" else "cumulant"
-    plan = Plan(n_sensors, n_sources, complex, method, refine, bool(whiten), solver)
+        refine = None if method in ("jade", "infomax") else "cumulant"
+    screen = bool(whiten and outliers)
+    plan = Plan(n_sensors, n_sources, complex, method, refine, bool(whiten), solver, screen, chosen)
     require_memory(
-        working_numbers(plan) * dtype.itemsize // (1 + complex),
+        working_numbers(plan, n_samples) * dtype.itemsize // (1 + complex),
         f"method={method!r} with {n_sensors} sensors and {n_sources} sources",
-        "Use fewer sensors or sources: method='jade' works in only n_sources principal axes, "
-        "and 'phi' needs less than 'psi' or 'gamma'.",
+        "Use fewer sensors, sources or samples. For no more sources than sensors, method='infomax' forms no "
+        "cumulant, and beyond, 'phi' needs less than 'psi' or 'gamma'.",
     )
     return plan
 
 
-def start_matrix(init: ArrayLike | Mixture | None, batch: tuple[int, ...], plan: Plan) -> AnyArray | None:
-    if init is None:
-        return None
-    if isinstance(init, Mixture):
-        init = jnp.where(init.ok[..., None, None], init.mixing, 0)
-    matrix = inputs.numeric(init, "init")
+def _start_matrix(init: ArrayLike | Mixture, batch: tuple[int, ...], plan: Plan) -> AnyArray:
+    matrix = inputs.numeric(init.track if isinstance(init, Mixture) else init, "init")
     if jnp.iscomplexobj(matrix) and not plan.complex:
         raise ValueError("init is complex but the data are real.")
     return inputs.broadcast(batch, matrix, (plan.n_sensors, plan.n_sources), "init")
+
+
+def given_for(
+    batch: tuple[int, ...],
+    plan: Plan,
+    init: ArrayLike | Mixture | None,
+    key: Array | None,
+    tolerance: ArrayLike,
+) -> Given:
+    angle = inputs.broadcast(batch, inputs.numeric(tolerance, "tolerance"), (), "tolerance")
+    if (
+        not is_traced(angle)
+        and not ((np.asarray(angle) > 0) & (np.asarray(angle) <= np.float32(np.pi / 2))).all()
+    ):
+        raise ValueError(f"tolerance is an angle in radians, over 0 and up to pi / 2, not {tolerance}.")
+    start = None if init is None else _start_matrix(init, batch, plan)
+    return Given(start, inputs.key_words(key, batch), angle)  # type: ignore[arg-type]

@@ -1,79 +1,63 @@
 """The ways from a batch of recordings to its `Mixture`."""
 
-import dataclasses
-from collections.abc import Callable
+from functools import partial
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from jaxica._src.algebra.limits import max_sources
-from jaxica._src.api.count import count_sources
-from jaxica._src.api.moments import Moments, in_parts, statistics_of
+from jaxica._src.api.moments import Moments, in_parts, measured, statistics_of
 from jaxica._src.execution.dispatch import over_batch
-from jaxica._src.execution.host import by_count
-from jaxica._src.pipeline.assemble import assemble
-from jaxica._src.pipeline.plan import Plan
+from jaxica._src.execution.samples import N_BLOCKS
+from jaxica._src.pipeline.mixtures import from_moments, from_samples, from_statistics
+from jaxica._src.pipeline.plan import FEW_SENSORS, Given, Plan
 from jaxica._src.result.mixture import Mixture
-from jaxica._src.result.status import Status
 from jaxica._src.statistics.central import Statistics, measure
 from jaxica._src.statistics.hermitian import dimension
-from jaxica._src.statistics.whitening import whiten
-from jaxica._src.types import AnyArray, KeyWords, Mask, Samples
+from jaxica._src.statistics.outliers import screened
+from jaxica._src.types import AnyArray, Count, Mask, Samples
 
-_SMALL_MOMENTS = 2500  # numbers
-
-
-def _from_statistics(statistics: Statistics, init: Array | None, key: KeyWords, *, plan: Plan) -> Mixture:
-    return assemble(plan, whiten(statistics), init=init, key=key)
+_SMALL_MOMENTS = 25_000  # numbers
 
 
-def _from_samples(y: Samples, mask: Mask, init: Array | None, key: KeyWords, *, plan: Plan) -> Mixture:
-    statistics = whiten(measure(y, mask, n_axes=plan.n_axes))
-    return assemble(
-        plan, statistics, init=init, key=key, y=y if plan.refine == "likelihood" else None, mask=mask
+def _statistics(y: Samples, mask: Mask, *, screen: bool) -> Statistics:
+    return measure(screened(y, mask, len(y), screen=screen))
+
+
+def _from_moments(moments: Moments, n_outliers: Count | None, given: Given, *, plan: Plan) -> Mixture:
+    statistics = partial(statistics_of, moments, 0 if n_outliers is None else n_outliers)
+    whole = statistics(n_axes=plan.n_sensors)
+    return from_moments(
+        whole if plan.n_axes == plan.n_sensors else statistics(n_axes=plan.n_axes), whole, given, plan=plan
     )
 
 
-def identify_planned(
-    y: AnyArray | Moments, mask: AnyArray | None, init: AnyArray | None, key: AnyArray | None, plan: Plan
-) -> Mixture:
-    """In two stages, unless a batch of moments would rival the samples in size. The second takes more members
-    at a time, and is not compiled again for another length."""
-    if not isinstance(y, Moments) and plan.refine != "likelihood" and in_parts(y, mask):
-        y = Moments.of(y, mask=mask)
+def read_in_parts(y: AnyArray, mask: AnyArray | None) -> bool:
+    """Whether a recording goes through its moments. One that is only long does while those are small."""
+    return in_parts(y, mask) and (
+        isinstance(y, jax.Array) or y.shape[-2] * (1 + np.iscomplexobj(y)) <= FEW_SENSORS
+    )
+
+
+def all_statistics(y: AnyArray, mask: AnyArray | None, *, screen: bool) -> Statistics:
+    if not in_parts(y, mask):
+        return over_batch(_statistics, y.shape[:-2], y, mask, screen=screen)
+    return over_batch(statistics_of, y.shape[:-2], *measured(y, mask, screen=screen), n_axes=y.shape[-2])
+
+
+def identify_planned(y: AnyArray | Moments, mask: AnyArray | None, given: Given, plan: Plan) -> Mixture:
+    """Algorithms 1 to 3 go in two stages, unless a batch of moments would rival the samples in size. The
+    second takes more members at a time, and is not compiled again for another length."""
+    batch = given.tolerance.shape
+    if isinstance(y, Moments) and plan.inverts:
+        return over_batch(_from_moments, batch, y, None, given, plan=plan)
     if isinstance(y, Moments):
-        batch = y.shape[:-1]
-        statistics = over_batch(statistics_of, batch, y, n_axes=plan.n_axes)
-    else:
-        batch, bulk = y.shape[:-2], dimension(plan.n_axes, plan.complex) ** 2
-        if plan.refine == "likelihood" or (bulk > _SMALL_MOMENTS and 16 * bulk > y.shape[-2] * y.shape[-1]):
-            return over_batch(_from_samples, batch, y, mask, init, key, plan=plan)
-        statistics = over_batch(measure, batch, y, mask, n_axes=plan.n_axes)
-    return over_batch(_from_statistics, batch, statistics, init, key, plan=plan)
-
-
-def identify_counted(
-    y: AnyArray,
-    mask: AnyArray | None,
-    key: AnyArray | None,
-    plan_for: Callable[[int], Plan],
-    **asked: str | None,
-) -> tuple[Mixture, Plan]:
-    """Each member with its own count. The result keeps the options as `asked`, since members may differ."""
-    limit = max_sources(y.shape[-2], complex=jnp.iscomplexobj(y), method=str(asked["method"]))
-    counts = np.asarray(count_sources(y, mask=mask))
-
-    def group(
-        n_sources: int, counts: np.ndarray, y: np.ndarray, mask: np.ndarray, key: np.ndarray
-    ) -> Mixture:
-        mixture = jax.device_get(identify_planned(y, mask, None, key, plan_for(n_sources)))
-        doubtful = mixture.ok & (counts != n_sources)  # none, or more than can be identified
-        changes: dict = {"status": np.where(doubtful, Status.NOT_DETERMINED.value, mixture.status), **asked}
-        for name in "mixing", "unmixing", "autocumulants", "deviations", "n_sources":
-            changes[name] = (getattr(mixture, name).T * (counts > 0)).T
-        return dataclasses.replace(mixture, **changes)
-
-    clipped = np.clip(counts, 1, limit)
-    return by_count(group, clipped, counts, y, mask, key), plan_for(int(clipped.max(initial=1)))
+        return over_batch(
+            from_statistics, batch, over_batch(statistics_of, batch, y, n_axes=plan.n_axes), given, plan=plan
+        )
+    if plan.method == "jade" and plan.refine != "likelihood" and read_in_parts(y, mask):
+        return over_batch(_from_moments, batch, *measured(y, mask, screen=plan.screen), given, plan=plan)
+    bulk = N_BLOCKS * dimension(plan.n_axes, plan.complex) ** 2
+    bulky = bulk > _SMALL_MOMENTS and 4 * bulk > y.shape[-2] * y.shape[-1] and not in_parts(y, mask)
+    if plan.inverts or plan.refine == "likelihood" or bulky:
+        return over_batch(from_samples, batch, y, mask, given, plan=plan)
+    return over_batch(from_statistics, batch, all_statistics(y, mask, screen=plan.screen), given, plan=plan)

@@ -11,6 +11,7 @@ from jaxica._src.likelihood.posterior import posterior_mean
 from jaxica._src.numerics.linalg import product
 from jaxica._src.numerics.precision import as_float, own_settings
 from jaxica._src.result.mixture import Mixture
+from jaxica._src.result.status import Status
 from jaxica._src.types import AnyArray
 
 
@@ -30,7 +31,10 @@ def _separate(y: Array, mixture: Mixture) -> Array:
         learnt = posterior.gain @ posterior_mean(posterior.whitener @ x, posterior.columns, posterior.model)
         sources = jnp.where(posterior.improved, learnt, sources)
     ok = mixture.ok[..., None, None]
-    return jnp.where(ok, jnp.where(missing, jnp.nan, sources), jax.lax.stop_gradient(sources))
+    sources = jnp.where(
+        mixture.status[..., None, None] == Status.NOT_CONVERGED.value, jax.lax.stop_gradient(sources), sources
+    )
+    return jnp.where(missing & ok, jnp.nan, sources)
 
 
 def paired(y: AnyArray, mixture: Mixture) -> tuple[int, ...]:

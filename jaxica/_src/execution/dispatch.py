@@ -1,6 +1,7 @@
 """Carry a kernel for one mixture over a batch: traced, sharded, or from the host in pieces."""
 
 import math
+import time
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -20,6 +21,8 @@ from jaxica._src.numerics.precision import own_settings
 T = TypeVar("T")
 Options = tuple[tuple[str, Hashable], ...]
 
+_LONG_JOB = 2**18  # numbers in an argument
+
 
 def is_traced(*trees: PyTree) -> bool:
     return any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(trees))
@@ -37,8 +40,19 @@ _whole = jax.jit(_mapped, static_argnums=(0, 1, 2, 3))
 _on_one_core = jax.jit(
     _mapped,
     static_argnums=(0, 1, 2, 3),
-    compiler_options={"xla_disable_hlo_passes": "cpu-parallel-task-assigner"},
+    compiler_options={
+        "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+        "xla_cpu_prefer_vector_width": 512,
+    },
 )
+
+
+def _awaited(result: T) -> T:
+    """JAX's own wait does not hear an interrupt."""
+    began = time.perf_counter()
+    while not jax.tree.leaves(result)[0].is_ready():
+        time.sleep(min((time.perf_counter() - began) / 50, 0.1))
+    return result
 
 
 def _piece_size(total: int, n_bytes: int, workers: int) -> int:
@@ -65,7 +79,9 @@ def over_batch(kernel: Callable[..., T], batch: tuple[int, ...], *args: PyTree, 
     layout, workers = layout_of(max(leaves, key=np.size), depth), n_workers()
     static = tuple(options.items())
     if total < 2 or layout is not None or is_traced(args):
-        return _whole(kernel, static, depth, layout, args)
+        result = _whole(kernel, static, depth, layout, args)
+        long = layout is None and max(x.size for x in leaves) > _LONG_JOB and not is_traced(result)
+        return _awaited(result) if long and jax.default_backend() == "cpu" else result
     if workers > 1:
         args = jax.tree.map(np.asarray, args)  # views of the same memory
     on_host = sum(x.nbytes for x in jax.tree.leaves(args) if isinstance(x, np.ndarray))

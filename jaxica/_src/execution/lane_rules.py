@@ -11,16 +11,16 @@ from typing import TypeAlias, cast
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.extend import core
 from jaxtyping import PyTree
+
+from jaxica._src.numerics.linalg import fused_sum
 
 Equation: TypeAlias = core.JaxprEqn
 Variable: TypeAlias = core.Var | core.Literal
 Rule: TypeAlias = Callable[..., PyTree]
 
-_UNROLLED = 24  # terms, up to which the compiler unrolls a sum and vectorizes the loop around it
 _REUSED = 1500  # products in a matrix product, from which its factors are computed beforehand
 
 
@@ -95,16 +95,8 @@ def _gather(equation: Equation, size: int, x: Array, index: Array) -> Array:
     return bind(equation, x, index, dimension_numbers=numbers, slice_sizes=(*sizes, size))
 
 
-def _fused_sum(x: Array, axis: int) -> Array:
-    """XLA would give a plain sum to a library, which writes out its terms, so this one subtracts."""
-    n = x.shape[axis]
-    parts = [lax.slice_in_dim(x, i, min(i + _UNROLLED, n), axis=axis) for i in range(0, max(n, 1), _UNROLLED)]
-    zero = np.zeros((), x.dtype)
-    return reduce(lax.add, (lax.reduce(p, zero, lambda a, b: lax.sub(b, lax.neg(a)), [axis]) for p in parts))
-
-
 def _total(x: Array, axes: Sequence[int]) -> Array:
-    return reduce(_fused_sum, sorted(axes, reverse=True), x)
+    return reduce(fused_sum, sorted(axes, reverse=True), x)
 
 
 def _sum(equation: Equation, _: int, x: Array) -> Array:
@@ -113,7 +105,7 @@ def _sum(equation: Equation, _: int, x: Array) -> Array:
 
 def _stored(x: Array) -> Array:
     """`x`, as a sum: XLA would compute anything cheaper again for each use, whatever barrier it is behind."""
-    return _fused_sum(lax.broadcast(x * 0.5, (2,)), 0) if jnp.issubdtype(x.dtype, jnp.inexact) else x
+    return fused_sum(lax.broadcast(x * 0.5, (2,)), 0) if jnp.issubdtype(x.dtype, jnp.inexact) else x
 
 
 def _dot(equation: Equation, size: int, *args: Array) -> Array:

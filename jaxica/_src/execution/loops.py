@@ -23,6 +23,11 @@ def select(condition: Array, first: T, second: T) -> T:
     return jax.tree.map(partial(jnp.where, condition), first, second)
 
 
+def zeros_like_result(function: Callable[..., T], *args: PyTree) -> T:
+    """What a loop starts from, so that the function is compiled only inside it."""
+    return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(function, *args))
+
+
 def in_turns(
     unfinished: Callable[[T, PyTree], Array],
     step: Callable[[T, PyTree], T],

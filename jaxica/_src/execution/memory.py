@@ -3,29 +3,44 @@
 import contextlib
 import functools
 import os
+import sys
 from pathlib import Path
 
 import jax
 
 
 @functools.cache
-def device_memory() -> int:
-    """Bytes on the default device: for a CPU, the machine's memory or its container's limit."""
+def _installed() -> int:
     if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
         return limit
     limits = []
     with contextlib.suppress(AttributeError, ValueError):  # Windows has no sysconf
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    with contextlib.suppress(OSError, ValueError):
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    for name in "memory.max", "memory/memory.limit_in_bytes":  # the two versions of control groups
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
     return min(limits, default=2**34)
+
+
+def device_memory() -> int:
+    """Bytes on the default device. On a CPU, the least of the machine's, its container's, and what `ulimit`
+    leaves this process."""
+    limits = [_installed()]
+    if sys.platform == "linux" and jax.default_backend() == "cpu":
+        import resource
+
+        for kind, field in (resource.RLIMIT_AS, 0), (resource.RLIMIT_DATA, 5):
+            if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+                pages = int(Path("/proc/self/statm").read_text().split()[field])
+                limits.append(max(limit - pages * resource.getpagesize(), 0))
+    return min(limits)
 
 
 def require_memory(n_bytes: int, job: str, remedy: str) -> None:
     if n_bytes > device_memory():
         raise ValueError(
             f"{job} needs about {n_bytes / 2**30:,.1f} GiB of memory, "
-            f"and the device has {device_memory() / 2**30:.1f} GiB. {remedy}"
+            f"and {device_memory() / 2**30:.1f} GiB are available. {remedy}"
         )
 
 

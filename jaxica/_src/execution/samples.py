@@ -1,5 +1,6 @@
 """Sums over the samples of one recording, in chunks that stay in cache."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
@@ -9,16 +10,23 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import PyTree
 
+from jaxica._src.execution.loops import zeros_like_result
 from jaxica._src.numerics.precision import own_settings
 from jaxica._src.types import Mask, Samples
 
 T = TypeVar("T")
 Term = Callable[[PyTree, Samples, Mask], T]
+Grid = tuple[int, int]  # blocks, and chunks in each
+
+N_BLOCKS = 16  # more would give steadier errors, but only for samples that are correlated over less
 
 
 def cached_length(width: int) -> int:
     """The samples in a chunk whose temporaries, `width` for each, stay in cache."""
-    return max((2**16 if jax.default_backend() == "cpu" else 2**24) // width, 1024)
+    return max(
+        (2**16 if jax.default_backend() == "cpu" else 2**24) // width,
+        1024,
+    )
 
 
 def split(x: Array, count: int) -> Array:
@@ -27,30 +35,69 @@ def split(x: Array, count: int) -> Array:
     return jnp.moveaxis(x.reshape(*x.shape[:-1], count, -1), -2, 0)
 
 
+def every(y: Samples, mask: Mask) -> Array:
+    return jnp.ones(y.shape[-1], bool) if mask is None else mask
+
+
+def evened(y: Samples, mask: Mask) -> tuple[Samples, Mask]:
+    """With the stretch from the first sample in use to the last spread over all the blocks."""
+    if mask is None:
+        return y, mask
+    first, end, length = mask.argmax(), len(mask) - mask[::-1].argmax(), -(-len(mask) // N_BLOCKS)
+    share = -(-(end - first) // N_BLOCKS)
+    starts = first + share * jnp.arange(N_BLOCKS)
+
+    def blocks(row: Array) -> Array:
+        padded = jnp.pad(row, (0, length + N_BLOCKS))
+        return jax.vmap(lambda start: lax.dynamic_slice(padded, [start], [length]))(starts)
+
+    return jax.vmap(blocks)(y).reshape(len(y), -1), (blocks(mask) & (jnp.arange(length) < share)).ravel()
+
+
 def sum_over_samples(term: Term[T], parameters: PyTree, y: Samples, mask: Mask, length: int) -> T:
     """The sum of `term(parameters, chunk, used)` over chunks of at most this `length`."""
     n_chunks = -(-y.shape[-1] // length)
     if n_chunks <= 1:
         return jax.checkpoint(term)(parameters, y, mask)
-    return _chunked(term, n_chunks, parameters, y, mask)
+    return jax.tree.map(lambda x: x[0], _chunked(term, (1, n_chunks), parameters, y, mask))
 
 
-def _total(term: Callable[[Array, PyTree], T], n_rows: int, n_chunks: int, chunks: PyTree = None) -> T:
-    """The sum of `term(number, chunk)`. The chunk's number is given for each row, which makes cutting it out
-    a gather: XLA does not vectorize a CPU loop whose addresses depend on a scalar."""
+def sum_over_blocks(
+    rows: Term[Array], term: Term[T], parameters: PyTree, y: Samples, mask: Mask, length: int
+) -> T:
+    """For each of `N_BLOCKS` equal, contiguous blocks, along a new first axis, the sum of `term` on the
+    `rows` that its samples give. Those must be zero for a sample that is not in use."""
 
-    def add(state: tuple[T, Array], chunk: PyTree) -> tuple[tuple[T, Array], None]:
-        return (jax.tree.map(jnp.add, state[0], term(state[1], chunk)), state[1] + 1), None
+    def chunk(parameters: PyTree, y: Samples, used: Mask) -> T:
+        return term(parameters, rows(parameters, y, used), used)
+
+    def at_once(parameters: PyTree, y: Samples) -> T:
+        blocks = split(rows(parameters, y, mask), N_BLOCKS), split(every(y, mask), N_BLOCKS)
+        return jax.vmap(term, (None, 0, 0))(parameters, *blocks)
+
+    if y.shape[-1] <= 2 * length:
+        return jax.checkpoint(at_once)(parameters, y)
+    return _chunked(chunk, (N_BLOCKS, -(-y.shape[-1] // (N_BLOCKS * length))), parameters, y, mask)
+
+
+def _total(term: Callable[[Array, PyTree], T], n_rows: int, shape: Grid, chunks: PyTree = None) -> T:
+    """Each block's sum of `term(number, chunk)`. The chunk's number is given for each row, which makes
+    cutting it out a gather: XLA does not vectorize a CPU loop whose addresses depend on a scalar."""
+
+    def add(state: tuple[Array, T], chunk: PyTree) -> tuple[tuple[Array, T], None]:
+        return (state[0] + 1, jax.tree.map(jnp.add, state[1], term(state[0], chunk))), None
+
+    def block(number: Array, chunks: PyTree) -> tuple[Array, T]:
+        return lax.scan(add, (number, zero), chunks, shape[1])[0]
 
     first = jnp.zeros(n_rows, int)
-    shapes = jax.eval_shape(term, first, jax.tree.map(lambda x: x[0], chunks))
-    zero = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
-    return lax.scan(add, (zero, first), chunks, n_chunks)[0][0]
+    zero = zeros_like_result(term, first, jax.tree.map(lambda x: x[0, 0], chunks))
+    return lax.scan(block, first, chunks, shape[0])[1]
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _chunked(term: Term[T], n_chunks: int, parameters: PyTree, y: Samples, mask: Mask) -> T:
-    n_samples = y.shape[-1]
+def _chunked(term: Term[T], shape: Grid, parameters: PyTree, y: Samples, mask: Mask) -> T:
+    n_samples, n_chunks = y.shape[-1], math.prod(shape)
     size = -(-n_samples // n_chunks)
     cut = partial(lax.dynamic_slice_in_dim, slice_size=size, allow_negative_indices=False)
 
@@ -62,17 +109,31 @@ def _chunked(term: Term[T], n_chunks: int, parameters: PyTree, y: Samples, mask:
             used = fresh if used is None else used & fresh
         return term(parameters, jax.vmap(cut)(y, start), used)
 
-    return _total(chunk, len(y), n_chunks)
+    return _total(chunk, len(y), shape)
 
 
 @_chunked.defjvp
 @own_settings
-def _chunked_jvp(term: Term[T], n_chunks: int, primals: PyTree, tangents: PyTree) -> tuple[T, T]:
+def _chunked_jvp(term: Term[T], shape: Grid, primals: PyTree, tangents: PyTree) -> tuple[T, T]:
     # The transpose of slicing in a loop adds a whole recording at each step, so derivatives scan a copy.
     @jax.checkpoint
     def total(parameters: PyTree, y: Samples) -> T:
-        used = jnp.ones(y.shape[-1], bool) if primals[2] is None else primals[2]
-        chunks = split(y, n_chunks), split(used, n_chunks)
-        return _total(jax.checkpoint(lambda _, chunk: term(parameters, *chunk)), 1, n_chunks, chunks)
+        chunks = [split(x, math.prod(shape)) for x in (y, every(y, primals[2]))]
+        chunks = [x.reshape(*shape, *x.shape[1:]) for x in chunks]
+        return _total(jax.checkpoint(lambda _, chunk: term(parameters, *chunk)), 1, shape, chunks)
 
     return jax.jvp(total, primals[:2], tangents[:2])
+
+
+def for_each_sample(function: Callable[[Samples], Array], y: Samples, length: int) -> Array:
+    """`function(y)`, a number for each sample, from chunks of this `length`. It has no reverse derivative."""
+    if y.shape[-1] <= length:
+        return function(y)
+
+    def write(number: Array, result: Array) -> Array:
+        start = jnp.minimum(number * length, y.shape[-1] - length)
+        return lax.dynamic_update_slice(
+            result, function(lax.dynamic_slice_in_dim(y, start, length, 1)), [start]
+        )
+
+    return lax.fori_loop(0, -(-y.shape[-1] // length), write, zeros_like_result(function, y))

@@ -17,7 +17,7 @@ from jaxica._src.numerics.precision import own_settings
 
 _TILE_BYTES = 2**28  # for the largest temporary of a tile on an accelerator
 LANES_TILE = 256  # members on a CPU: enough to keep loops full, and few enough to stay in cache
-_LANE_BYTES = 10_000  # for the largest temporary of a member on lanes; beyond it, library calls are faster
+_LANE_BYTES = 18_000  # for the largest temporary of a member on lanes; beyond it, library calls are faster
 LANES_FROM = 64  # members, below which lanes do not repay their longer compilation
 _SAFE_BATCH = 8  # LAPACK batches of this size do not deadlock
 
@@ -28,6 +28,13 @@ def _largest_bytes(jaxpr: core.Jaxpr) -> int:
     shapes = [v.aval for v in chain(jaxpr.invars, *stored) if isinstance(v.aval, jax.core.ShapedArray)]
     own = [math.prod(x.shape) * x.dtype.itemsize for x in shapes]
     return max([1, *own, *map(_largest_bytes, core.subjaxprs(jaxpr))])
+
+
+def _branches(jaxpr: core.Jaxpr) -> bool:
+    """Whether the program holds another, which is how it marks work that few members need."""
+    return any(e.primitive.name == "jaxica_tiled" for e in jaxpr.eqns) or any(
+        map(_branches, core.subjaxprs(jaxpr))
+    )
 
 
 def _rows(x: Array, start: Array, count: int) -> Array:
@@ -62,7 +69,7 @@ def run(*args: Array, jaxpr: core.ClosedJaxpr, on_cpu: bool) -> list[Array]:
     largest = _largest_bytes(jaxpr.jaxpr)
     most = LANES_TILE if on_cpu else max(_TILE_BYTES // largest, 1)
     tile = -(-size // -(-size // most))
-    if size >= LANES_FROM and largest <= _LANE_BYTES:
+    if size >= LANES_FROM and largest <= _LANE_BYTES and not _branches(jaxpr.jaxpr):
         try:
             # An odd number of cache lines, or the rows of a small matrix would compete for the same ones.
             return _in_tiles(partial(on_lanes, jaxpr, on_cpu), args, 16 * (-(-tile // 16) | 1))

@@ -12,20 +12,25 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
+from jaxtyping import Inexact
 
-from jaxica._src.execution.definite import inverse_factor
-from jaxica._src.execution.samples import split, sum_over_samples
+from jaxica._src.execution.definite import inverse_factor, solve_definite
+from jaxica._src.execution.samples import N_BLOCKS, split, sum_over_samples
 from jaxica._src.likelihood.posterior import CHUNK, RealModel, SourceModel, real_model, scores
 from jaxica._src.likelihood.source_laws import first_model
-from jaxica._src.numerics.linalg import from_real_rows, real_rows
+from jaxica._src.numerics.linalg import add_diagonal, from_real_rows, orthonormal, real_rows, safe_sqrt
 from jaxica._src.numerics.precision import epsilon
-from jaxica._src.solvers.ascent import Point, ascend, solve_near
+from jaxica._src.solvers.ascent import Geometry, Point, ascend, solve_near
 from jaxica._src.solvers.implicit import implicit_root
 from jaxica._src.types import Columns, Flag, Mask, Samples
 
 # The decrement is in squared standard errors. Only derivatives need more than the first of these tolerances.
 SINGLE = 0.3, 45  # tolerance and most passes over the samples in float32
 DOUBLE = 1e-19, 150
+_DEPTH = 2  # rounds of Jacobian products behind the errors
+_GEOMETRY = Geometry(
+    jnp.add, solve=lambda c, g: (c[1] @ g) @ c[1], length=lambda c, step: safe_sqrt(step @ c[0] @ step)
+)
 
 
 class _Problem(NamedTuple):
@@ -131,7 +136,7 @@ def _evaluate(x: Array, problem: _Problem) -> Point:
         parts * jnp.sum(model.columns**2) * problem.n_samples()
     )
     gradient = flat @ chain - jax.grad(_prior)(x, problem)
-    return Point(x, gradient, curvature, inverse_factor(curvature), information)
+    return Point(x, gradient, (curvature, inverse_factor(curvature)), information)
 
 
 def _credible(point: Point, problem: _Problem) -> Array:
@@ -150,14 +155,38 @@ def _credible(point: Point, problem: _Problem) -> Array:
     return explains & (sharp | ((point.note > 0) & (point.note < 0.3)))
 
 
-def fit_likelihood(
-    z: Samples, used: Array, live: Array, mixing: Columns
-) -> tuple[Columns, SourceModel, Flag]:
-    """Refine the unit columns `mixing` on whitened samples `z`.
+def _block_moves(point: Point, problem: _Problem) -> Inexact[Array, "K J R"]:
+    """The first-order influence of each contiguous block on the unit columns."""
+    (real, pull_back), half = jax.vjp(problem.real, point.x), point.curvature[1]
+    blocks = [split(v, N_BLOCKS) for v in (problem.z, problem.used)]
+    gradients = lax.map(lambda block: pull_back(_sums(real, *block)[0])[0], blocks)
+    gradients = (gradients - jnp.outer(blocks[1].sum(1) / problem.n_samples(), gradients.sum(0))) @ half.T
 
-    `z` is zero outside the `used` samples and the `live` rows. Returns unit columns in the same order, their
-    model, and whether they improved. If not, they are `mixing` itself.
-    """
+    # The outer products of EP's scores overstate the curvature severalfold in the directions that matter. The
+    # true Jacobian is taken on the span of the gradients and of their images.
+    def images(rows: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
+        rows = orthonormal(rows.T).T
+        moved = jax.vmap(lambda v: jax.jvp(partial(_gradient, problem=problem), (point.x,), (v,))[1])(
+            rows @ half
+        )
+        return moved @ half.T, (rows, moved @ half.T)
+
+    span, image = (x.reshape(-1, len(half)) for x in lax.scan(images, gradients[1:], length=_DEPTH)[1])
+    weights = solve_definite(add_diagonal(image @ image.T, 1e-5), image @ gradients.T)
+    return jax.vmap(problem.turn)(-weights.T @ span @ half)
+
+
+class Refined(NamedTuple):
+    columns: Columns
+    """Unit columns in the order of the start, or the start itself if they have not `improved` on it."""
+    model: SourceModel
+    improved: Flag
+    converged: Flag
+    moves: Inexact[Array, "K J R"]
+
+
+def fit_likelihood(z: Samples, used: Array, live: Array, mixing: Columns) -> Refined:
+    """Refine the unit columns `mixing` on whitened samples, zero outside the `used` ones and `live` rows."""
     count = jnp.maximum(used.sum(), 1).astype(z.real.dtype)
     problem = _Problem(z, used, live, mixing, first_model(z, count, live, mixing))
     # With more sources than sensors EP has a bias, which more samples do not shrink as they do the start's
@@ -165,30 +194,19 @@ def fit_likelihood(
     problem = problem._replace(trust=problem.overcomplete() * (count / 160) ** 2)
     fixed = lax.stop_gradient(problem)
     stop = SINGLE if epsilon(z) > 1e-10 else DOUBLE
-    point = ascend(partial(_evaluate, problem=fixed), fixed.origin()[0], jnp.sqrt(count), *stop)
+    point, _, converged = ascend(
+        partial(_evaluate, problem=fixed), _GEOMETRY, fixed.origin()[0], jnp.sqrt(count), *stop
+    )
     improved = _credible(point, fixed)
     x = implicit_root(
         lambda x, parameters: _gradient(x, parameters[0]),
         point.x,
-        (problem, point.half),
-        lambda jacobian, b, parameters: solve_near(jacobian, b, parameters[1]),
+        (problem, point.curvature),
+        lambda jacobian, b, parameters: solve_near(jacobian, b, partial(_GEOMETRY.solve, parameters[1])),
     )
     columns, model = problem.at(jnp.where(improved, x, 0))
     norm = jnp.sqrt(jnp.maximum(jnp.sum(real_rows(columns) ** 2, 0), 1e-12))
     gain = norm[:, None, None]
     model = model._replace(means=gain * model.means, deviations=gain * model.deviations)
-    return jnp.where(improved, columns / norm, mixing), model, improved
-
-
-def column_scores(z: Array, used: Array, mixing: Array, model: SourceModel, n_blocks: int) -> Array:
-    """`(n_blocks, J, R)`: the first-order influence of each contiguous block on the unit columns."""
-    problem = _Problem(z, used, jnp.any(mixing != 0, 1), mixing, model)
-    x = problem.origin()[0]
-    real, pull_back = jax.vjp(problem.real, x)
-    blocks = [split(v, n_blocks) for v in (z, used)]
-    gradients = lax.map(lambda block: pull_back(_sums(real, *block)[0])[0], blocks)
-    gradients -= jnp.outer(blocks[1].sum(1) / problem.n_samples(), gradients.sum(0))
-    # The outer products of EP's scores overstate the curvature severalfold in the directions that matter.
-    basis = jnp.eye(x.size, dtype=x.dtype)
-    jacobian = lax.map(lambda v: jax.jvp(partial(_gradient, problem=problem), (x,), (v,))[1], basis).T
-    return jax.vmap(problem.turn)(-jnp.linalg.solve(jacobian, gradients.T).T)
+    columns = jnp.where(improved, columns / norm, mixing)
+    return Refined(columns, model, improved, converged, _block_moves(point, fixed))

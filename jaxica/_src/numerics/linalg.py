@@ -2,9 +2,12 @@
 
 from functools import reduce
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+
+_UNROLLED = 24  # terms, up to which the compiler unrolls a sum and vectorizes the loop around it
 
 
 def take(x: Array, *index: np.ndarray | Array | slice) -> Array:
@@ -47,13 +50,57 @@ def real_matrix(a: Array) -> Array:
     return real_rows(jnp.concatenate([a, 1j * a], 1)) if jnp.iscomplexobj(a) else a
 
 
+def transformed(a: Array, x: Array) -> Array:
+    """`a @ x` for long rows. Real products are faster, and leave the parts apart for those that follow."""
+    return from_real_rows(real_matrix(a) @ real_rows(x), x)
+
+
+def inner_products(x: Array, y: Array) -> tuple[Array, Array]:
+    """`x y^H` and `x y^T` for long rows."""
+    if not jnp.iscomplexobj(x):
+        return (x @ y.T,) * 2
+    real, n, m = real_rows(x) @ real_rows(y).T, len(x), len(y)
+    rr, ri, ir, ii = real[:n, :m], real[:n, m:], real[n:, :m], real[n:, m:]
+    return lax.complex(rr + ii, ir - ri), lax.complex(rr - ii, ir + ri)
+
+
+def inner(x: Array, y: Array) -> Array:
+    return inner_products(x, y)[0]
+
+
 def add_diagonal(matrix: Array, diagonal: Array | float) -> Array:
     return matrix + jnp.eye(len(matrix), dtype=matrix.dtype) * jnp.asarray(diagonal, matrix.dtype)
+
+
+def off_diagonal(x: Array) -> Array:
+    return jnp.where(np.eye(x.shape[-2], x.shape[-1], dtype=bool), 0, x)
 
 
 def short_sum(x: Array, axis: int = 0) -> Array:
     """A sum over a short axis, spelt out so that it fuses with its terms. XLA would write those out."""
     return reduce(jnp.add, (lax.index_in_dim(x, i, axis, keepdims=False) for i in range(x.shape[axis])))
+
+
+def fused_sum(x: Array, axis: int) -> Array:
+    """XLA would give a plain sum to a library, which writes out its terms, so this one subtracts."""
+    n = x.shape[axis]
+    parts = [lax.slice_in_dim(x, i, min(i + _UNROLLED, n), axis=axis) for i in range(0, max(n, 1), _UNROLLED)]
+    zero = np.zeros((), x.dtype)
+    return reduce(lax.add, (lax.reduce(p, zero, lambda a, b: lax.sub(b, lax.neg(a)), [axis]) for p in parts))
+
+
+def folded(x: Array) -> Array:
+    """`(..., T)` as `(..., 16, T / 16)` with zeros to fill it, so that `row_sums` can fuse with its terms."""
+    return jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -x.shape[-1] % 16)]).reshape(*x.shape[:-1], 16, -1)
+
+
+@jax.custom_jvp
+def row_sums(terms: list[Array]) -> Array:
+    """The sums over the last two axes of `folded` terms, stacked."""
+    return jnp.stack([fused_sum(x, x.ndim - 2) for x in terms]).sum(-1)
+
+
+row_sums.defjvp(lambda terms, changes: (row_sums(*terms), jnp.stack([x.sum((-2, -1)) for x in changes[0]])))
 
 
 def product(a: Array, b: Array) -> Array:

@@ -45,20 +45,19 @@ def find_columns(
     target: Target,
     *,
     init: Columns | None,
-    effort: Effort | None,
+    effort: Effort,
     level: Scalar,
     key: Array,
 ) -> Found:
-    """`init` is zero for a cold start. With no `effort`, the fit descends from it alone."""
+    """`init` is zero for a cold start."""
     if not plan.fits:
         return Found(*algebraic_columns(cumulant, plan, key, level**0.5))
     starts = [] if init is None else [unit_columns(init)]
-    if effort is not None:
-        starts.append(_algebraic_start(plan, cumulant, level, key))
+    starts.append(_algebraic_start(plan, cumulant, level, key))
     first = (norm(starts[0], 0).min() == 0).astype(int) if len(starts) > 1 else 0
-    hot = plan.method == "gamma" and effort is not None
+    hot = plan.method == "gamma"
     search = fit_cumulant(
-        target, jnp.stack(starts), first=first, effort=effort or Effort(), hot=hot, level=level, key=key
+        target, jnp.stack(starts), first=first, effort=effort, hot=hot, level=level, key=key
     )
     best = search.best
     return Found(best.point.columns, best.converged, search.rival - best.cost, best.point.kurtoses)

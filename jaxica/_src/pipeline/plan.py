@@ -1,12 +1,39 @@
 """What shapes and options decide before any value is read."""
 
+import math
 from typing import NamedTuple
 
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Inexact
+
+from jaxica._src.execution.samples import N_BLOCKS
+from jaxica._src.numerics.linalg import nonzero, unit_columns
 from jaxica._src.solvers.implicit import DENSE_LIMIT
 from jaxica._src.solvers.joint import SolverChoice
+from jaxica._src.statistics.central import Statistics
 from jaxica._src.statistics.hermitian import dimension
+from jaxica._src.types import KeyWords, Scalar
 
 _DENSE_SOURCES, _DENSE_ENTRIES = 40, 10**7  # beyond either, the phi system is not formed
+TOLERANCE = math.radians(10)  # by default
+FEW_SENSORS = 24  # real ones: up to here, the weighted fit takes any R <= J
+
+
+class Given(NamedTuple):
+    """What a caller passes for each mixture, beside its data."""
+
+    init: Inexact[Array, "J R"] | None
+    key: KeyWords
+    tolerance: Scalar
+    noise: Scalar | None = None
+
+    def usable(self, statistics: Statistics) -> "Given":
+        """`init` as unit columns with no derivative, or as zero, a cold start, if it is not finite."""
+        if self.init is None:
+            return self
+        init = jnp.where(jnp.isfinite(self.init).all(), self.init, 0).astype(statistics.frame.origin.dtype)
+        return self._replace(init=lax.stop_gradient(unit_columns(init / nonzero(jnp.abs(init).max(0)))))
 
 
 class Plan(NamedTuple):
@@ -17,11 +44,25 @@ class Plan(NamedTuple):
     refine: str | None
     whiten: bool
     solver: SolverChoice
+    screen: bool = False
+    """Whether gross outliers are set aside."""
+    chosen: bool = False
+    """Whether the method was left to the library."""
+
+    @property
+    def inverts(self) -> bool:
+        """Whether the method looks for an unmixing matrix, which it does in the R principal axes."""
+        return self.method in ("jade", "infomax")
 
     @property
     def n_axes(self) -> int:
-        """JADE works in the R principal axes; the other methods need them all."""
-        return self.n_sources if self.method == "jade" else self.n_sensors
+        return self.n_sources if self.inverts else self.n_sensors
+
+    @property
+    def falls_back(self) -> bool:
+        """Whether the cumulant fit in all the sensors may replace the answer. Few sensors keep that cheap."""
+        few = 1 < self.n_sensors * (1 + self.complex) <= FEW_SENSORS
+        return self.chosen and self.inverts and self.refine is None and few
 
     @property
     def phi_entries(self) -> int:
@@ -43,13 +84,16 @@ class Plan(NamedTuple):
         return self.fits and self.whiten and self.n_axes * self.n_sources * (1 + self.complex) <= DENSE_LIMIT
 
 
-def working_numbers(plan: Plan) -> int:
+def working_numbers(plan: Plan, n_samples: int) -> int:
     """Roughly how many floats one mixture needs at the peak."""
-    n, r = dimension(plan.n_axes, plan.complex), plan.n_sources
+    n, r, parts = dimension(plan.n_axes, plan.complex), plan.n_sources, 1 + plan.complex
+    blocks = 5 * N_BLOCKS * (n_samples > 0)
+    if plan.method == "infomax":
+        return parts * (4 * r * n_samples + 4 * blocks * r * plan.n_sensors + 8 * plan.n_sensors**2)
     system = {
         "phi": 0 if plan.matrix_free else 4 * plan.phi_entries + r**4,
-        "psi": (1 + plan.complex) * (plan.n_axes**4 * r**2) + 4 * r**4,
+        "psi": parts * (plan.n_axes**4 * r**2) + 4 * r**4,
         "gamma": 6 * n * r**2 + (0 if plan.fits else r**4 + n * r**3),
         "jade": 6 * n * r**2,
     }
-    return 16 * n**2 + 6 * plan.n_sensors**2 + system[plan.method]
+    return (16 + blocks) * n**2 + 6 * plan.n_sensors**2 + system[plan.method]

@@ -13,10 +13,10 @@ from jaxica._src.types import Columns
 _FLOOR = 0.05  # the least power that a source is given, relative to their mean
 
 
-def _inverse(a: Array) -> Array:
+def pseudo_inverse(a: Array) -> Array:
     """The pseudo-inverse, with finite derivatives at any rank."""
     if a.shape[1] > len(a):
-        return _inverse(a.conj().T).conj().T
+        return pseudo_inverse(a.conj().T).conj().T
     gram = add_diagonal(a.conj().T @ a, 4 * a.shape[1] * epsilon(a))
     inverse = solve_definite(gram, a.conj().T)
     for _ in range(2):  # win back what the ridge and the squaring lost
@@ -24,7 +24,7 @@ def _inverse(a: Array) -> Array:
     return inverse
 
 
-def powers(columns: Columns, statistics: Statistics) -> tuple[Array, Array]:
+def _powers(columns: Columns, statistics: Statistics) -> tuple[Array, Array]:
     """The powers of the sources, then the noise, that best explain the covariance; and the noise's shape.
 
     The noise is taken to be the same share of each sensor's power, so that their units do not matter.
@@ -42,17 +42,19 @@ def powers(columns: Columns, statistics: Statistics) -> tuple[Array, Array]:
 
 def _wiener(columns: Columns, statistics: Statistics) -> Array:
     """`P A^H (A P A^H + noise)^-1`."""
-    each, shape = powers(columns, statistics)
+    each, shape = _powers(columns, statistics)
     weighted = columns * jnp.maximum(each[:-1], _FLOOR * each[:-1].mean()).astype(columns.dtype)
     covariance = weighted @ columns.conj().T + jnp.maximum(each[-1], 0).astype(columns.dtype) * shape
     return solve_definite(add_diagonal(covariance, ~statistics.live + 16 * epsilon(each)), weighted).conj().T
 
 
-def linear_unmixing(columns: Columns, statistics: Statistics) -> Array:
+def linear_unmixing(columns: Columns, statistics: Statistics, *, exact: bool) -> Array:
     """`(R, axes)`: exact where the rank allows it, and of least mean-square error beyond."""
     n_axes, n_sources = columns.shape
-    if not statistics.sampled:
-        return _inverse(columns)
+    if exact or not statistics.sampled:
+        return pseudo_inverse(columns)
     if n_sources > n_axes:
         return _wiener(columns, statistics)
-    return jnp.where(n_sources <= statistics.live.sum(), _inverse(columns), _wiener(columns, statistics))
+    return jnp.where(
+        n_sources <= statistics.live.sum(), pseudo_inverse(columns), _wiener(columns, statistics)
+    )

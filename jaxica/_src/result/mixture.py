@@ -33,29 +33,39 @@ class Mixture:
 
     Attributes:
         mixing: `(..., J, R)` unit columns in the sensors' coordinates, the most kurtic first.
+        errors: `(..., R)` each column's root-mean-square error in radians, or a right angle if unknown.
         autocumulants: `(..., R)` each source's fourth cumulant for those columns, in units of `scale**4`.
         scale: `(...)` the root mean square of the centred samples.
         mean: `(..., J)`.
         unmixing: `(..., R, J)` the best linear estimate of the sources is `unmixing @ (y - mean)`.
         deviations: `(..., R)` the standard deviations of those estimates.
         residual: `(...)` the relative misfit of the (whitened) cumulant.
+        misfit: `(...)` how many times chance the squared departure from the model is, and at least 1.
         status: `(...)` a `Status` code.
         rank: `(...)` the number of independent sensors used.
         n_sources: `(...)` the number of columns that are not padding.
+        outliers: `(...)` the number of samples that were set aside.
+        estimator: `(...)` an `Estimator` code.
+        track: `(..., J, R)` what `init` takes: `mixing`, but with the last start's columns where it failed.
         posterior: the source distributions that `refine="likelihood"` learnt, or `None`.
         method, refine, whiten: the options as resolved.
     """
 
     mixing: Inexact[Array, "... J R"]
+    errors: Float[Array, "... R"]
     autocumulants: Float[Array, "... R"]
     scale: Float[Array, "..."]
     mean: Inexact[Array, "... J"]
     unmixing: Inexact[Array, "... R J"]
     deviations: Float[Array, "... R"]
     residual: Float[Array, "..."]
+    misfit: Float[Array, "..."]
     status: Int[Array, "..."]
     rank: Int[Array, "..."]
     n_sources: Int[Array, "..."]
+    outliers: Int[Array, "..."]
+    estimator: Int[Array, "..."]
+    track: Inexact[Array, "... J R"]
     posterior: Posterior | None
     method: str = dataclasses.field(metadata={"static": True})
     refine: str | None = dataclasses.field(metadata={"static": True})
@@ -79,12 +89,23 @@ class Mixture:
         return text + ")"
 
 
+def with_padding_unknown(mixture: Mixture) -> Mixture:
+    """On the host: the zero columns that pad a member have no estimate."""
+    padding = np.arange(mixture.errors.shape[-1]) >= np.asarray(mixture.n_sources)[..., None]
+    return dataclasses.replace(mixture, errors=np.where(padding, np.pi / 2, mixture.errors))  # type: ignore[arg-type]
+
+
 def added_since_version_1(stored: Mapping) -> dict[str, np.ndarray]:
-    """The fields that a result of format version 1 lacks. What cannot be known is zero."""
+    """The fields that a result of format version 1 lacks. What cannot be known is zero, or a right angle."""
     mixing = np.asarray(stored["mixing"])
     present = mixing.any(-2).sum(-1, dtype=np.int32)
     failed = 0 if stored["method"] == "auto" else mixing.shape[-1]
     return {
+        "errors": np.full_like(stored["autocumulants"], np.pi / 2),
+        "misfit": np.ones_like(stored["residual"]),
+        "outliers": np.zeros_like(present),
+        "estimator": np.zeros_like(present),
+        "track": mixing,
         "deviations": np.zeros_like(stored["autocumulants"]),
         "n_sources": np.where(present > 0, present, np.int32(failed)),
     }

@@ -25,10 +25,23 @@ class Status(enum.IntEnum):
     TOO_LITTLE_RANK = 2
     NOT_CONVERGED = 3
     NOT_DETERMINED = 4
+    MORE_SOURCES = 5
 
     @property
     def advice(self) -> str:
         return advice(self, PYTHON)
+
+
+class Estimator(enum.IntEnum):
+    """What gave one mixture its columns."""
+
+    UNKNOWN = 0
+    ALGEBRA = 1
+    CUMULANT_FIT = 2
+    JADE = 3
+    INFOMAX = 4
+    LIKELIHOOD = 5
+    SOUND = 6
 
 
 class IdentificationWarning(UserWarning):
@@ -49,8 +62,11 @@ def advice(status: Status, words: Wording) -> str:
             "With decompose, give the noise of a cumulant that is not exact."
         ),
         Status.NOT_DETERMINED: (
-            "The data do not determine the columns: sources may be Gaussian or fewer than asked for "
-            f"({words.recount}), or the samples too few. If noise defeats JADE, try "
-            f"{words.option('method', 'phi')}."
+            "The data do not determine every column, and `errors` says which: sources may be Gaussian or "
+            f"fewer than asked for ({words.recount}), or the samples too few."
+        ),
+        Status.MORE_SOURCES: (
+            "The data hold more than the sources that were counted, or are not a mixture of a few "
+            "independent ones. Columns with small errors can still be used."
         ),
     }[status]

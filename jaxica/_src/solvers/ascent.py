@@ -1,16 +1,19 @@
 """Climb to a zero of a gradient that has no exact objective, by quasi-Newton steps in a trust region."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import PyTree
 
-from jaxica._src.execution.loops import select
-from jaxica._src.numerics.linalg import safe_sqrt
+from jaxica._src.execution.loops import select, zeros_like_result
+from jaxica._src.numerics.linalg import add_diagonal, nonzero
 from jaxica._src.numerics.precision import epsilon
 from jaxica._src.solvers.krylov import krylov
-from jaxica._src.types import Operator, Scalar
+from jaxica._src.types import Count, Flag, Operator, Scalar
 
 KRYLOV = 100  # most directions in a linear solve
 MEMORY = 16  # recent steps that correct the curvature
@@ -20,46 +23,58 @@ LOCAL = 0.05  # share of the largest step up to which a step says something abou
 class Point(NamedTuple):
     x: Array
     gradient: Array
-    curvature: Array  # a stand-in for minus the Hessian, which also measures the steps
-    half: Array  # its inverse factor
-    note: Array  # a scalar of the caller's, carried along
+    curvature: PyTree
+    """A definite stand-in for minus the Hessian, which also measures the steps."""
+    note: PyTree
+    """The caller's own, carried along."""
 
-    def length(self, step: Array) -> Scalar:
-        return safe_sqrt(step @ self.curvature @ step)
+
+class Geometry(NamedTuple):
+    """Steps and gradients are real vectors, whatever a point is."""
+
+    move: Callable[[Array, Array], Array]
+    solve: Callable[[PyTree, Array], Array]
+    """The inverse of the curvature, on a gradient."""
+    length: Callable[[PyTree, Array], Scalar]
+    """Of a step, roughly in standard errors."""
 
 
 class _State(NamedTuple):
-    passes: Array
+    passes: Count
     point: Point
-    decrement: Array
+    decrement: Scalar
     step: Array
-    reach: Array
+    length: Scalar
+    reach: Scalar
     secants: Array  # (2, MEMORY, size): steps of unit length, and how each lowered the gradient
 
 
-def _propose(point: Point, secants: Array) -> tuple[Array, Array]:
-    """Newton's step and decrement, with a Jacobian that agrees with all the secants (Broyden's method)."""
-    steps = secants[0] @ point.curvature @ point.half.T
-    gradient, drops = point.half @ point.gradient, secants[1] @ point.half.T
-    weights = jnp.linalg.solve(steps @ drops.T + 1e-3 * jnp.eye(MEMORY, dtype=steps.dtype), steps @ gradient)
-    step = gradient + weights @ (steps - drops)
-    step *= jnp.where(step @ gradient < 0, -1, 1)  # away from a saddle
-    return step @ point.half, gradient @ gradient
+def _propose(solve: Operator, gradient: Array, secants: Array) -> Array:
+    """Newton's step, with a Jacobian that agrees with all the secants (Broyden's method)."""
+    steps, drops = secants
+    slopes = steps @ drops.T
+    weights = jnp.linalg.solve(
+        add_diagonal(slopes, nonzero(0.01 * jnp.abs(slopes.diagonal()))), steps @ gradient
+    )
+    step = solve(gradient - weights @ drops) + weights @ steps
+    return step * jnp.where(step @ gradient < 0, -1, 1)  # away from a saddle
 
 
 def ascend(
-    evaluate: Callable[[Array], Point], x: Array, radius: Array, tolerance: float, limit: int
-) -> Point:
-    """Stop when the decrement `|half @ gradient|^2` is within `tolerance`, or after `limit` evaluations.
-
-    If no evaluation was finite, the result is `x` with a zero note.
-    """
+    evaluate: Callable[[Array], Point],
+    geometry: Geometry,
+    x: Array,
+    radius: Scalar,
+    tolerance: float,
+    limit: int,
+) -> tuple[Point, Array, Flag]:
+    """The last point, the step from it, and whether its decrement `gradient @ solve(gradient)` came within
+    `tolerance` in `limit` evaluations. If none of them was finite, it is `x` with zeros."""
 
     def advance(state: _State) -> _State:
-        passes, point, _, step, reach, secants = state
-        trial = evaluate(point.x + step)
-        length = point.length(step)
-        finite = jnp.isfinite(trial.half.sum() + trial.gradient.sum())
+        passes, point, _, step, length, reach, secants = state
+        trial = evaluate(geometry.move(point.x, step))
+        finite = jnp.isfinite(sum(leaf.sum() for leaf in jax.tree.leaves(trial)))
         # The trapezoid rule stands in for the objective. Steps under unit length are too short to mislead.
         accept = finite & (((point.gradient + trial.gradient) @ step > 0) | (length < 1))
         newest = jnp.stack([step, point.gradient - trial.gradient])[:, None] / length
@@ -68,19 +83,22 @@ def ascend(
         secants = jnp.where(accept, secants, 0)  # they misled
         point = select(accept, trial, point)
         reach = jnp.where(accept, jnp.minimum(2 * reach, radius), length / 3)
-        step, decrement = _propose(point, secants)
-        step *= jnp.minimum(1, reach / point.length(step))
-        return _State(passes + 1, point, decrement, step, reach, secants)
+        solve = partial(geometry.solve, point.curvature)
+        step, decrement = _propose(solve, point.gradient, secants), point.gradient @ solve(point.gradient)
+        length = geometry.length(point.curvature, step)
+        step *= jnp.minimum(1, reach / length)
+        return _State(passes + 1, point, decrement, step, jnp.minimum(length, reach), reach, secants)
 
-    identity = jnp.eye(x.size, dtype=x.dtype)
-    unknown = Point(x, jnp.full_like(x, jnp.nan), identity, identity, x.sum() * 0)
-    infinite, secants = jnp.full((), jnp.inf, x.dtype), jnp.zeros((2, MEMORY, x.size), x.dtype)
-    state = _State(jnp.zeros((), int), unknown, infinite, jnp.zeros_like(x), radius, secants)
-    return lax.while_loop(lambda s: (s.passes < limit) & (s.decrement > tolerance), advance, state).point
+    evaluate = jax.jit(evaluate)  # traced once
+    blank = zeros_like_result(evaluate, x)
+    zero, secants = jnp.zeros_like(radius), jnp.zeros((2, MEMORY, blank.gradient.size), radius.dtype)
+    unknown = blank._replace(x=x, gradient=blank.gradient + jnp.nan)
+    state = _State(jnp.zeros((), int), unknown, zero + jnp.inf, blank.gradient, zero, radius, secants)
+    state = lax.while_loop(lambda s: (s.passes < limit) & (s.decrement > tolerance), advance, state)
+    return state.point, state.step, state.decrement <= tolerance
 
 
-def solve_near(jacobian: Operator, b: Array, half: Array) -> Array:
-    """Invert a Jacobian that is not symmetric, but near minus the curvature with inverse factor `half`."""
+def solve_near(jacobian: Operator, b: Array, nearly: Operator) -> Array:
+    """Invert a Jacobian that is not symmetric, given what `nearly` inverts it but for the sign."""
     steps = min(KRYLOV, b.size)
-    found = krylov(lambda v: half @ jacobian(v @ half), half @ b, epsilon(b) ** 0.55, steps, memory=steps)
-    return found.x @ half
+    return krylov(lambda v: nearly(jacobian(v)), nearly(b), epsilon(b) ** 0.55, steps, memory=steps).x

@@ -2,15 +2,54 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
-from jaxtyping import Bool, Inexact
+from jaxtyping import Bool, Float, Inexact
 
 from jaxica._src.numerics.linalg import nonzero, norm
 from jaxica._src.statistics import hermitian
-from jaxica._src.statistics.frame import Frame, count_of, mean_of, survey
-from jaxica._src.statistics.products import mean_products
-from jaxica._src.types import Flag, Mask, Quartic, Samples, Scalar, Square
+from jaxica._src.statistics.frame import Frame, Survey, count_of, mean_of
+from jaxica._src.statistics.outliers import Screened
+from jaxica._src.statistics.products import Products, mean_products
+from jaxica._src.types import Count, Flag, Mask, Quartic, Samples, Scalar, Square
+
+
+class Blocks(NamedTuple):
+    """What each contiguous block of the samples adds to the statistics."""
+
+    parts: Products
+    axes: Square
+    """From the axes of these to those of the statistics. A reader applies it along with its own maps."""
+
+    @property
+    def shares(self) -> Float[Array, " K"]:
+        return self.parts.share
+
+    def moves(self) -> tuple[Inexact[Array, "K J J"], Float[Array, "K N N"]]:
+        """How far each block moves the covariance and, to first order, the cumulant."""
+        totals = tuple(x.sum(0) for x in self.parts[:3])
+
+        def move(part: Products) -> tuple[Square, Quartic]:
+            changes = tuple(x - part.share * total for x, total in zip(part, totals, strict=False))
+            return changes[0], jax.jvp(_cumulant, totals, changes)[1]
+
+        return jax.vmap(move)(self.parts)
+
+
+def _product_covariance(covariance: Square, fourth: Quartic) -> Quartic:
+    mean = hermitian.pack(covariance)
+    return fourth - mean[:, None] * mean
+
+
+def _cumulant(covariance: Square, pseudo: Square, fourth: Quartic) -> Quartic:
+    """The covariance of `outer(z)` less the two other pairings, `X -> C X C` and `X -> P X^T P^H`."""
+    if not jnp.iscomplexobj(covariance):
+        return _product_covariance(covariance, fourth) - 2 * hermitian.lift(covariance)
+    n = len(covariance)
+    transposing = hermitian.lift(pseudo).reshape(n * n, n, n).mT.reshape(n * n, n * n)
+    return _product_covariance(covariance, fourth) - hermitian.lift(covariance) - transposing
 
 
 class Statistics(NamedTuple):
@@ -24,10 +63,12 @@ class Statistics(NamedTuple):
     """`None` where a cumulant was given and there are no samples: `fourth` is then that cumulant."""
     pseudo: Square | None
     """The mean of `z z^T`."""
-    fourth: Quartic
-    """The mean of `outer(z) outer(z)^T`."""
+    fourth: Quartic | None
+    """The mean of `outer(z) outer(z)^T`, or `None` for a method that reads the samples instead."""
     n_samples: Scalar
     finite: Flag
+    n_outliers: Count | int = 0
+    blocks: Blocks | None = None
 
     @property
     def sampled(self) -> bool:
@@ -55,25 +96,31 @@ class Statistics(NamedTuple):
 
     def product_covariance(self) -> Quartic:
         """The covariance of `outer(z)`, which sets the cumulant's sampling noise."""
-        assert self.covariance is not None
-        mean = hermitian.pack(self.covariance)
-        return self.fourth - mean[:, None] * mean
+        assert self.covariance is not None and self.fourth is not None
+        return _product_covariance(self.covariance, self.fourth)
 
     def cumulant(self) -> Quartic:
-        """The covariance of `outer(z)` less the two other pairings, `X -> C X C` and `X -> P X^T P^H`."""
+        assert self.fourth is not None
         if self.covariance is None or self.pseudo is None:
             return self.fourth
-        if not self.complex:
-            return self.product_covariance() - 2 * hermitian.lift(self.covariance)
-        n = len(self.covariance)
-        transposing = hermitian.lift(self.pseudo).reshape(n * n, n, n).mT.reshape(n * n, n * n)
-        return self.product_covariance() - hermitian.lift(self.covariance) - transposing
+        return _cumulant(self.covariance, self.pseudo, self.fourth)
 
 
-def measure(y: Samples, mask: Mask, *, n_axes: int) -> Statistics:
-    """In the `n_axes` principal axes."""
-    frame, count, finite = survey(y, mask, n_axes)
-    return Statistics(frame, *mean_products(frame, finite, y, mask, count), count, finite)
+def moment_bytes(n_axes: int, dtype: np.dtype) -> int:
+    """Of one N x N matrix, for samples of this float type."""
+    return hermitian.dimension(n_axes, dtype.kind == "c") ** 2 * np.finfo(dtype).dtype.itemsize
+
+
+def from_blocks(found: Survey, parts: Products, n_outliers: Count | int) -> Statistics:
+    covariance, pseudo, fourth = (x.sum(0) for x in parts[:3])
+    blocks = Blocks(lax.stop_gradient(parts), jnp.eye(len(covariance), dtype=covariance.dtype))
+    return Statistics(
+        found.frame, covariance, pseudo, fourth, found.n_samples, found.finite, jnp.int32(n_outliers), blocks
+    )
+
+
+def measure(kept: Screened) -> Statistics:
+    return from_blocks(kept.survey, mean_products(kept.survey, kept.y, kept.mask), kept.n_outliers)
 
 
 def sample_cumulant(y: Samples, mask: Mask) -> Inexact[Array, "J J J J"]:
@@ -82,8 +129,9 @@ def sample_cumulant(y: Samples, mask: Mask) -> Inexact[Array, "J J J J"]:
     mean = mean_of(y, mask, count)
     identity = jnp.eye(len(y), dtype=mean.dtype)
     frame = Frame(mean, identity, identity, jnp.zeros_like(mean.real))
-    statistics = Statistics(frame, *mean_products(frame, keep, y, mask, count), count, keep)
-    return hermitian.to_tensor(statistics.cumulant(), jnp.iscomplexobj(y))
+    covariance, pseudo, fourth, _ = mean_products(Survey(frame, count, keep), y, mask, blocks=False)
+    cumulant = Statistics(frame, covariance, pseudo, fourth, count, keep).cumulant()
+    return hermitian.to_tensor(cumulant, jnp.iscomplexobj(y))
 
 
 def from_tensor(c: Inexact[Array, "J J J J"]) -> Statistics:

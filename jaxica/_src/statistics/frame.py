@@ -4,16 +4,24 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.typing import DTypeLike
 from jaxtyping import Float, Inexact
 
-from jaxica._src.execution.samples import cached_length, sum_over_samples
-from jaxica._src.numerics.linalg import from_real_rows, nonzero, real_matrix, real_rows, safe_sqrt
+from jaxica._src.execution.samples import cached_length, every, sum_over_samples
+from jaxica._src.numerics.linalg import (
+    from_real_rows,
+    inner,
+    nonzero,
+    real_rows,
+    safe_sqrt,
+    transformed,
+)
 from jaxica._src.numerics.precision import as_float, epsilon, float_type
 from jaxica._src.solvers.eigenspace import eigenspace, spectrum
 from jaxica._src.types import Flag, Mask, Samples, Scalar, Square
 
 _WEAKEST = 1e-9  # variance, relative to the sensors', below which a direction is rounding at any precision
+_STEPS = 1, 0.1, 0.01, 1e-3, 1e-4, 1e-5, 1e-6, 2**-7, 2**-15  # decimals, and sound of 8 and 16 bits
+_PROBES = 64  # samples that are tried against them
 
 
 class Frame(NamedTuple):
@@ -26,19 +34,18 @@ class Frame(NamedTuple):
     """The standard deviation that rounding alone gives each sensor."""
 
 
+class Survey(NamedTuple):
+    frame: Frame
+    n_samples: Scalar
+    """Those in use."""
+    finite: Flag
+    """If they are not, the frame is zero."""
+
+
 def centred(y: Samples, origin: Array, used: Mask) -> Array:
-    x = as_float(y) - origin[:, None]
-    return x if used is None else jnp.where(used, x, 0)
-
-
-def second_moments(x: Array) -> tuple[Array, Array]:
-    """`x x^H` and `x x^T`."""
-    if not jnp.iscomplexobj(x):
-        return (x @ x.T,) * 2
-    parts, n = real_rows(x), len(x)
-    real = parts @ parts.T  # several times faster than complex products
-    rr, ri, ir, ii = real[:n, :n], real[:n, n:], real[n:, :n], real[n:, n:]
-    return lax.complex(rr + ii, ir - ri), lax.complex(rr - ii, ir + ri)
+    y = as_float(y)
+    x = real_rows(y) - real_rows(origin)[:, None]  # XLA does not vectorize complex loops
+    return from_real_rows(x if used is None else jnp.where(used, x, 0), y)
 
 
 def count_of(y: Samples, mask: Mask) -> Array:
@@ -55,12 +62,24 @@ def mean_of(y: Samples, mask: Mask, count: Scalar) -> Array:
     return first + from_real_rows(offset / nonzero(count), first)
 
 
-def _rounding(dtype: DTypeLike, mean: Array, covariance: Square) -> Array:
+def _grid(y: Samples, mask: Mask) -> Array:
+    """For each sensor, the coarsest of `_STEPS` that a few of its samples are all multiples of, or zero."""
+    stride = -(-y.shape[-1] // _PROBES)
+    x = jnp.where(every(y, mask)[::stride], as_float(y[:, ::stride]).real, 0)
+    steps = jnp.asarray(_STEPS, x.dtype)[:, None]
+    multiples = x / steps[..., None]
+    whole = (jnp.abs(multiples - jnp.round(multiples)) <= 4 * epsilon(x) * jnp.abs(multiples)).all(-1)
+    return jnp.where(whole & ((x != 0).sum(1) >= _PROBES // 8), steps, 0).max(0)
+
+
+def _rounding(y: Samples, mask: Mask, mean: Array, covariance: Square) -> Array:
     variance = covariance.diagonal().real
     size = jnp.hypot(jnp.abs(mean), jnp.sqrt(variance))
-    stored = float(jnp.finfo(dtype).eps) * size if jnp.issubdtype(dtype, jnp.inexact) else 0.4
+    stored: Array | float = 0.4 * 2 ** (jnp.iscomplexobj(y) / 2)  # each part is off by 0.29 of a step
+    if jnp.issubdtype(y.dtype, jnp.inexact):
+        stored = jnp.maximum(stored * _grid(y, mask), float(jnp.finfo(y.dtype).eps) * size)
     noise = jnp.minimum(stored + 2 * epsilon(mean) * size, 0.03 * jnp.sqrt(variance))
-    return lax.stop_gradient(jnp.maximum(noise, _WEAKEST**0.5 * jnp.sqrt(variance)))
+    return jnp.maximum(noise, _WEAKEST**0.5 * jnp.sqrt(variance))
 
 
 def principal_frame(mean: Array, covariance: Square, rounding: Array, n_axes: int) -> Frame:
@@ -82,22 +101,21 @@ def principal_frame(mean: Array, covariance: Square, rounding: Array, n_axes: in
     )
 
 
-def survey(y: Samples, mask: Mask, n_axes: int) -> tuple[Frame, Scalar, Flag]:
-    """The frame, the number of samples in use, and whether they are finite. If not, the frame is zero."""
+def survey(y: Samples, mask: Mask, n_axes: int) -> Survey:
     count = count_of(y, mask)
     mean = mean_of(y, mask, count)
     finite = jnp.isfinite(mean).all()
 
     def products(origin: tuple[Array, Array], x: Array, used: Mask) -> Array:
-        return second_moments(centred(x, origin[0], origin[1] if used is None else used & origin[1]))[0]
+        x = centred(x, origin[0], origin[1] if used is None else used & origin[1])
+        return inner(x, x)
 
     covariance = sum_over_samples(products, (mean, finite), y, mask, cached_length(len(y))) / nonzero(count)
     finite &= jnp.isfinite(covariance).all()
     mean, covariance = jnp.where(finite, mean, 0), jnp.where(finite, covariance, 0)
-    return principal_frame(mean, covariance, _rounding(y.dtype, mean, covariance), n_axes), count, finite
+    rounding = _rounding(*lax.stop_gradient((y, mask, mean, covariance)))
+    return Survey(principal_frame(mean, covariance, rounding, n_axes), count, finite)
 
 
 def in_frame(frame: Frame, finite: Flag, y: Samples, used: Mask) -> Array:
-    x = centred(y, frame.origin, finite if used is None else used & finite)
-    # Real products are faster, and leave the parts apart for those that follow.
-    return from_real_rows(real_matrix(frame.forward) @ real_rows(x), x)
+    return transformed(frame.forward, centred(y, frame.origin, finite if used is None else used & finite))

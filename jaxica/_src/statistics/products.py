@@ -1,18 +1,21 @@
 """Sums of fourth-order products: the one pass over the samples that costs more than reading them."""
 
 import functools
+import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Float, Inexact
 
-from jaxica._src.execution.samples import cached_length, sum_over_samples
-from jaxica._src.numerics.linalg import nonzero, take
+from jaxica._src.execution.samples import cached_length, every, sum_over_blocks, sum_over_samples
+from jaxica._src.numerics.linalg import fused_sum, inner_products, nonzero, take
 from jaxica._src.numerics.precision import own_settings
-from jaxica._src.statistics.frame import Frame, in_frame, second_moments
+from jaxica._src.statistics.frame import Survey, count_of, in_frame
 from jaxica._src.statistics.hermitian import dimension, outer, positions, triangle
-from jaxica._src.types import Flag, Mask, Quartic, Samples, Scalar, Square
+from jaxica._src.types import Mask, Samples
 
 _FEW = 8  # rows, up to which their triple products are cheap to form
 
@@ -45,7 +48,25 @@ def _real_sums(z: Array) -> Array:
     return _inner(take(z, i) * take(z, j), right)[:, : len(kin) + 1]
 
 
-_few_real_sums = jax.custom_jvp(_real_sums)
+def _factors(n: int) -> np.ndarray:
+    """The four rows that are multiplied in each of the `_real_sums`. Index n stands for a factor of one."""
+    (i, j, _), kin = triangle(n), _kin(n)
+    return np.stack(np.broadcast_arrays(i[:, None], j[:, None], np.append(i[kin], n), np.append(j[kin], n)))
+
+
+@jax.custom_jvp
+def _few_real_sums(z: Array) -> Array:
+    """For a short block of very few rows, a loop over the distinct products beats a library's call."""
+    n = len(z)
+    if n > 4 or z.shape[1] > 768 or jax.default_backend() != "cpu":
+        return _real_sums(z)
+    z = jnp.pad(z, [(0, 0), (0, -z.shape[1] % 16)]).reshape(n, -1, 16)
+    factors, which = np.unique(np.sort(_factors(n), 0).reshape(4, -1), axis=1, return_inverse=True)
+    quartic = factors[3] < n
+    groups = factors[:, quartic], factors[:2, ~quartic]
+    sums = [fused_sum(math.prod(take(z, k) for k in group), 1).sum(1) for group in groups]  # type: ignore[arg-type]
+    places = np.argsort(np.argsort(~quartic, stable=True))
+    return take(jnp.concatenate(sums), places[which].reshape(_factors(n).shape[1:]))
 
 
 @_few_real_sums.defjvp
@@ -53,11 +74,7 @@ _few_real_sums = jax.custom_jvp(_real_sums)
 def _few_real_sums_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     """Each factor's change times the other three: backwards, one product and no scatter over the samples."""
     (z,), (change,), n = primals, tangents, len(primals[0])
-    (i, j, _), kin = triangle(n), _kin(n)
-    # Index n stands for a factor of one.
-    factors = np.stack(
-        np.broadcast_arrays(i[:, None], j[:, None], np.append(i[kin], n), np.append(j[kin], n))
-    )
+    factors = _factors(n)
     others = np.sort([np.delete(factors, k, 0) for k in range(4)], 1).transpose(1, 0, 2, 3)
     triples, which = np.unique(others.reshape(3, -1), axis=1, return_inverse=True)
     a, b, c = (jnp.where((k < n)[:, None], take(z, k % n), 1) for k in triples)
@@ -86,19 +103,35 @@ def _fourth_matrix(sums: Array, n: int, complex: bool) -> Array:
     return take(sums.ravel(), _lookup(n)) * jnp.asarray(weight)[:, None] * weight
 
 
+class Products(NamedTuple):
+    """Sums over samples of `x x^H`, `x x^T`, `outer(x) outer(x)^T` and 1, each over the number of samples."""
+
+    covariance: Inexact[Array, "... J J"]
+    pseudo: Inexact[Array, "... J J"]
+    fourth: Float[Array, "... N N"]
+    share: Float[Array, "..."]
+
+
 def mean_products(
-    frame: Frame, finite: Flag, y: Samples, mask: Mask, count: Scalar, *, affine: bool = False
-) -> tuple[Square, Square, Quartic]:
-    """The means of `x x^H`, `x x^T` and `outer(x) outer(x)^T`: x is z, or `(1, z)` if `affine`."""
-    n, complex = len(frame.forward) + affine, jnp.iscomplexobj(y)
+    found: Survey, y: Samples, mask: Mask, *, affine: bool = False, blocks: bool = True
+) -> Products:
+    """Of each of the `blocks`, or of all samples. x is z in the frame, or `(1, z)` if `affine`."""
+    n, complex = len(found.frame.forward) + affine, jnp.iscomplexobj(y)
 
-    def sums(parameters: tuple[Frame, Flag], y: Samples, used: Mask) -> tuple[Array, ...]:
-        x = in_frame(*parameters, y, used)
-        if affine:
-            x = jnp.concatenate([(jnp.ones_like(x[0]) if used is None else used.astype(x.dtype))[None], x])
+    def rows(found: Survey, y: Samples, used: Mask) -> Array:
+        z = in_frame(found.frame, found.finite, y, used)
+        return jnp.concatenate([every(y, used).astype(z.dtype)[None], z]) if affine else z
+
+    def sums(_: Survey, x: Samples, used: Mask) -> tuple[Array, ...]:
         fourth = _fourth_sums(x)
-        return *(second_moments(x) if complex else [take(fourth[:, -1], positions(n))] * 2), fourth
+        second = inner_products(x, x) if complex else [take(fourth[:, -1], positions(n))] * 2
+        return *second, fourth, count_of(x, used)
 
-    totals = sum_over_samples(sums, (frame, finite), y, mask, cached_length(dimension(n, complex)))
-    second, pseudo, fourth = (x / nonzero(count) for x in totals)
-    return second, pseudo, _fourth_matrix(fourth, n, complex)
+    length = cached_length(dimension(n, complex))
+    if blocks:
+        totals = sum_over_blocks(rows, sums, found, y, mask, length)
+    else:
+        totals = sum_over_samples(lambda p, y, used: sums(p, rows(p, y, used), used), found, y, mask, length)
+    covariance, pseudo, fourth, share = (x / nonzero(found.n_samples) for x in totals)
+    matrix = functools.partial(_fourth_matrix, n=n, complex=complex)
+    return Products(covariance, pseudo, (jax.vmap(matrix) if share.ndim else matrix)(fourth), share)

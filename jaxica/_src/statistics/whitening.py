@@ -4,10 +4,14 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxica._src.execution.definite import inverse_factor
-from jaxica._src.numerics.linalg import add_diagonal, squared
+from jaxica._src.execution.samples import cached_length, sum_over_samples
+from jaxica._src.numerics.linalg import add_diagonal, inner_products, nonzero, squared
 from jaxica._src.numerics.precision import epsilon
 from jaxica._src.statistics import hermitian
 from jaxica._src.statistics.central import Statistics
+from jaxica._src.statistics.frame import Survey, in_frame
+from jaxica._src.statistics.outliers import Screened
+from jaxica._src.types import Mask, Samples, Square
 
 
 def whiten(statistics: Statistics) -> Statistics:
@@ -22,9 +26,24 @@ def whiten(statistics: Statistics) -> Statistics:
     whitener = inverse_factor(add_diagonal(jnp.where(live[:, None] & live, covariance, 0), ~live))
     whitener = jnp.where(live[:, None], whitener, 0)
     inverse = covariance @ whitener.conj().T
+    fourth, blocks = statistics.fourth, statistics.blocks
     return statistics._replace(
         frame=frame._replace(forward=whitener @ frame.forward, backward=frame.backward @ inverse),
         covariance=whitener @ inverse,
         pseudo=whitener @ pseudo @ whitener.T,
-        fourth=hermitian.transform(statistics.fourth, whitener),
+        fourth=None if fourth is None else hermitian.transform(fourth, whitener),
+        blocks=blocks and blocks._replace(axes=lax.stop_gradient(whitener) @ blocks.axes),
     )
+
+
+def second_order(kept: Screened) -> Statistics:
+    """The whitened statistics, without the fourth moments."""
+    frame, count, finite = kept.survey
+
+    def sums(found: Survey, y: Samples, used: Mask) -> tuple[Square, Square]:
+        z = in_frame(found.frame, found.finite, y, used)
+        return inner_products(z, z)
+
+    totals = sum_over_samples(sums, kept.survey, kept.y, kept.mask, cached_length(len(kept.y)))
+    covariance, pseudo = (x / nonzero(count) for x in totals)
+    return whiten(Statistics(frame, covariance, pseudo, None, count, finite, kept.n_outliers))

@@ -1,0 +1,118 @@
+"""The ways from one recording to its `Mixture`."""
+
+import dataclasses
+from collections.abc import Callable
+from functools import partial
+
+import jax.numpy as jnp
+from jax import lax
+
+from jaxica._src.execution.loops import select
+from jaxica._src.execution.tiles import tiled
+from jaxica._src.numerics.linalg import nonzero, norm, squared
+from jaxica._src.pipeline.assemble import assemble
+from jaxica._src.pipeline.estimate import Estimate, estimate
+from jaxica._src.pipeline.plan import TOLERANCE, Given, Plan
+from jaxica._src.pipeline.samples import infomax_estimate, likelihood_estimate
+from jaxica._src.pipeline.unmixing import pseudo_inverse
+from jaxica._src.result.mixture import Mixture
+from jaxica._src.result.status import Status
+from jaxica._src.statistics.central import Statistics, measure
+from jaxica._src.statistics.frame import survey
+from jaxica._src.statistics.outliers import screened
+from jaxica._src.statistics.whitening import second_order, whiten
+from jaxica._src.types import Basis, Columns, Mask, Samples
+from jaxica._src.uncertainty.blocks import Errors
+from jaxica._src.uncertainty.second_opinion import (
+    Cross,
+    cross_of_samples,
+    cross_of_statistics,
+    jade_errors,
+    outside_variances,
+)
+
+
+def from_statistics(statistics: Statistics, given: Given, *, plan: Plan) -> Mixture:
+    statistics, given = whiten(statistics) if statistics.sampled else statistics, given.usable(statistics)
+    return assemble(plan, statistics, estimate(plan, statistics, given), given)
+
+
+def _or_the_fit(
+    mixture: Mixture, errors: Errors, whole: Callable[[], Statistics], given: Given, plan: Plan
+) -> Mixture:
+    """Noise biases a method that inverts the mixture, and not the fit to the cumulant of all the sensors. So
+    where a bias or a Gaussian column shows, that fit is made too.
+
+    If it fits, the smaller errors win. But errors are cautious where a source is nearly Gaussian, so a fit
+    that is poor too must also show a bias: the squared gap between the two is that of the bias plus the fit's
+    variance.
+    """
+
+    def better() -> Mixture:
+        # On an accelerator every member takes this branch, and `tiled` puts them on lanes.
+        fit = tiled(
+            partial(from_statistics, plan=plan._replace(method="phi", refine="cumulant")), whole(), given
+        )
+        fit = dataclasses.replace(fit, method=mixture.method, refine=mixture.refine)
+        gaps = 1 - squared(mixture.mixing.conj().T @ fit.mixing).max(0)
+        own = jnp.sin(fit.errors) ** 2
+        sure = ((gaps / own).mean() > 2) | (fit.errors.max() < TOLERANCE)
+        wins = sure & (fit.misfit < 2) & (own.sum() < (jnp.sin(mixture.errors) ** 2).sum())
+        return select(wins & (fit.status != Status.NOT_CONVERGED.value), fit, mixture)
+
+    suspect = (errors.misfit > 1) | (mixture.errors.max() > jnp.pi / 4)
+    return lax.cond(
+        suspect & ~jnp.asarray(errors.drifts) & (norm(mixture.mixing) > 0), better, lambda: mixture
+    )
+
+
+def _jade_judged(plan: Plan, found: Estimate, cross: Cross) -> Estimate:
+    """After a fit, what remains to add is the error of the principal axes."""
+    errors = jade_errors(lax.stop_gradient(cross))
+    if plan.fits or plan.refine:
+        errors = found.errors._replace(
+            variances=found.errors.variances + outside_variances(lax.stop_gradient(cross))
+        )
+    return found._replace(errors=errors)
+
+
+def _sources_of(columns: Columns) -> tuple[Columns, Basis]:
+    """The white columns and their inverse, for sources of unit variance."""
+    unmixing = pseudo_inverse(lax.stop_gradient(columns))
+    deviations = nonzero(norm(unmixing, 1))
+    return columns * deviations, unmixing / deviations[:, None]
+
+
+def from_moments(principal: Statistics, whole: Statistics, given: Given, *, plan: Plan) -> Mixture:
+    """JADE in the `principal` axes, checked against the statistics of all the sensors."""
+    statistics, given = whiten(principal), given.usable(principal)
+    found = estimate(plan, statistics, given)
+    (columns, unmixing), white = _sources_of(found.columns), whiten(whole)
+    mixing = statistics.frame.backward @ columns / white.scale()
+    cross = cross_of_statistics(white, mixing, unmixing @ statistics.frame.forward * white.scale())
+    found = _jade_judged(plan, found, cross)
+    mixture = assemble(plan, statistics, found, given)
+    return _or_the_fit(mixture, found.errors, lambda: whole, given, plan) if plan.falls_back else mixture
+
+
+def from_samples(y: Samples, mask: Mask, given: Given, *, plan: Plan) -> Mixture:
+    whole = kept = screened(y, mask, plan.n_sensors if plan.falls_back else plan.n_axes, screen=plan.screen)
+    if len(kept.survey.frame.forward) > plan.n_axes:
+        kept = kept._replace(survey=survey(kept.y, kept.mask, plan.n_axes))
+    statistics = second_order(kept) if plan.method == "infomax" else whiten(measure(kept))
+    given, refined = given.usable(statistics), None
+    if plan.method == "infomax":
+        found = infomax_estimate(plan, kept, statistics, given)
+    else:
+        found = estimate(plan, statistics, given)
+    if plan.method == "jade":
+        cross = cross_of_samples(kept, statistics, *_sources_of(found.columns))
+        found = _jade_judged(plan, found, cross)
+    if plan.refine == "likelihood":
+        found, refined = likelihood_estimate(kept, statistics, found)
+    mixture = assemble(plan, statistics, found, given, refined)
+    return (
+        _or_the_fit(mixture, found.errors, lambda: measure(whole), given, plan)
+        if plan.falls_back
+        else mixture
+    )

@@ -1,0 +1,98 @@
+"""Samples that would move the cumulant further than its sampling noise, and so are set aside.
+
+After whitening, a sample adds `|z|^4 / T` to the fourth moments, whose noise is of order `mean(|z|^4) /
+sqrt(T)`.
+"""
+
+from functools import partial
+from typing import NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Bool, Float
+
+from jaxica._src.execution.loops import zeros_like_result
+from jaxica._src.execution.samples import N_BLOCKS, cached_length, evened, every, for_each_sample, split
+from jaxica._src.numerics.linalg import nonzero, real_rows, short_sum
+from jaxica._src.solvers.implicit import with_derivatives
+from jaxica._src.statistics.frame import Survey, in_frame, survey
+from jaxica._src.types import Count, Flag, Mask, Samples, Scalar
+
+Marks: TypeAlias = Bool[Array, " T"]
+
+_HARM = 1.5  # times the sampling noise
+_USUAL = 3  # times the power of the peaks that nearly every block has
+_ROUNDS = 4  # of whitening again: gross outliers hide smaller ones
+_STRETCH = 16  # samples over which a burst's power is taken
+
+
+class Screened(NamedTuple):
+    y: Samples
+    mask: Mask
+    survey: Survey
+    n_outliers: Count
+
+
+def _recurring(x: Float[Array, " K"], n_blocks: int = 3) -> Scalar:
+    """The level that so many blocks reach. One burst may touch two."""
+    return jnp.where((x[:, None] <= x).sum(1) >= n_blocks, x, 0).max()
+
+
+def _bursts(power: Float[Array, " T"], used: Marks, gone: Marks, limit: Scalar) -> Marks:
+    """The loud samples of bursts, if together they do harm. A burst is where several samples are `gone`, or a
+    stretch twice as loud as any that recurs in the recording."""
+
+    def stretches(x: Array) -> Array:
+        return jnp.pad(x, (0, -len(x) % _STRETCH)).reshape(-1, _STRETCH).sum(1)
+
+    levels = stretches(power * used) / nonzero(stretches(used))
+    recurring = _recurring(split(levels, N_BLOCKS).max(1))
+    burst = jnp.pad((levels > 2 * recurring) | (stretches(gone) >= _STRETCH // 4), 1)
+    near = jnp.repeat(burst[:-2] | burst[1:-1] | burst[2:], _STRETCH)[: len(power)]
+    loud = near & used & (power > recurring) & (recurring > 0)
+    return loud & (jnp.where(loud, power**2, 0).sum() > limit)
+
+
+def _harmful(found: Survey, y: Samples, used: Marks, whole: int) -> tuple[Marks, Flag]:
+    """The samples that remain, and whether any have gone."""
+
+    def squared_norm(x: Samples) -> Array:
+        squares = real_rows(in_frame(found.frame, found.finite, x, None)) ** 2
+        return short_sum(squares) if len(squares) <= 16 else squares.sum(0)
+
+    power = jnp.where(used, for_each_sample(squared_norm, y, cached_length(len(y))), 0)
+    by_block = (split(power, N_BLOCKS) ** 2).sum(1)
+    limit = _HARM * jnp.sqrt(jnp.maximum(found.n_samples, whole)) * by_block.sum() / nonzero(found.n_samples)
+
+    def remaining() -> tuple[Array, Flag]:
+        usual = _recurring(split(power, N_BLOCKS).max(1), N_BLOCKS - 2)  # a sparse source peaks all along
+        rest = used & ~((power**2 > limit) & (power > _USUAL * usual))
+        rest &= ~_bursts(power, rest, used & ~rest, limit)
+        return rest, (rest != used).any()
+
+    suspect = jnp.maximum(power.max() ** 2, by_block.max() - _recurring(by_block)) > limit
+    enough = found.n_samples >= N_BLOCKS * len(
+        found.frame.forward
+    )  # with fewer, every sample weighs too much
+    return lax.cond(suspect & enough, remaining, lambda: (used, jnp.array(False)))
+
+
+def screened(y: Samples, mask: Mask, n_axes: int, *, screen: bool, whole: int = 0) -> Screened:
+    """The samples in even blocks, and their survey. `y` may be part of a recording of length `whole`."""
+    y, mask = evened(y, mask)
+    surveyed = jax.jit(partial(survey, n_axes=n_axes))  # traced once
+    if not screen:
+        return Screened(y, mask, surveyed(y, mask), jnp.int32(0))
+    fixed, given = lax.stop_gradient(y), every(y, mask)
+
+    def step(state: tuple[Count, Flag, Array, Survey]) -> tuple[Count, Flag, Array, Survey]:
+        rounds, _, used, _ = state
+        found = surveyed(fixed, used)
+        rest, again = _harmful(found, fixed, used, whole)
+        again &= rounds < _ROUNDS
+        return rounds + 1, again, jnp.where(again, rest, used), found
+
+    blank = zeros_like_result(surveyed, y, given)
+    _, _, used, found = lax.while_loop(lambda s: s[1], step, (jnp.array(0), jnp.array(True), given, blank))
+    return Screened(y, used, with_derivatives(surveyed, found, y, used), (given & ~used).sum(dtype=jnp.int32))

@@ -1,0 +1,75 @@
+"""Errors from the data: each contiguous block moves an estimate, and the spread of the moves is its error.
+
+That holds for heavy tails, and for samples that are correlated over less than a block.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Bool, Float, Inexact
+
+from jaxica._src.execution.samples import N_BLOCKS
+from jaxica._src.numerics.linalg import nonzero, norm, squared
+from jaxica._src.types import Columns, Flag, PerSource, Scalar
+
+SIGNIFICANT = 3  # standard errors
+_UNEQUAL = 3
+_FEWEST = 4  # blocks' worth of samples, below which their spread says nothing
+
+
+class Errors(NamedTuple):
+    variances: PerSource
+    """The mean squared tangent of each column's angular error. It is infinite where there is no estimate."""
+    misfit: Scalar
+    """How much further the data are from the model than chance explains, as a ratio of squares."""
+    drifts: Flag | bool = False
+    """Whether a source hardly changes from block to block, so that they say nothing about it."""
+
+    def angles(self) -> PerSource:
+        return jnp.where(self.variances >= 0, jnp.arctan(jnp.sqrt(self.variances)), jnp.pi / 2)
+
+    def only(self, known: Bool[Array, " R"]) -> "Errors":
+        return self._replace(variances=jnp.where(known, self.variances, jnp.inf))
+
+
+def variance(squares: Float[Array, "K ..."], shares: Float[Array, " K"]) -> Array:
+    """From the squared moves of the blocks, which sum to zero and so have lost one degree of freedom."""
+    concentration = (shares**2).sum()
+    return jnp.where(concentration * _FEWEST <= 1, squares.sum(0) / (1 - concentration), jnp.inf)
+
+
+def chance(n_terms: Scalar | int) -> Scalar:
+    """The mean of so many squared t statistics that is `SIGNIFICANT` (after Wilson and Hilferty)."""
+    return (
+        (1 + SIGNIFICANT * jnp.sqrt(2 / 9 / jnp.maximum(n_terms, 0.25))) ** 3
+        * (N_BLOCKS - 1)
+        / (N_BLOCKS - 3)
+    )
+
+
+def recurs(kurtoses: PerSource, moves: Float[Array, "K R"]) -> Bool[Array, " R"]:
+    """Whether a fifth of each kurtosis is left without any one block. If not, it is an event, not a
+    source."""
+    return (moves * kurtoses).max(0) < 0.8 * kurtoses**2
+
+
+def centred_sums(sums: Array, shares: Float[Array, " K"]) -> Array:
+    """What each block adds to a mean, less its share of that mean."""
+    return sums - shares.reshape(-1, *[1] * (sums.ndim - 1)) * sums.sum(0)
+
+
+def turns(moves: Inexact[Array, "K axes R"], columns: Columns, to_sensors: Array) -> Float[Array, "K R"]:
+    """The squared angle by which each move turns each column, as the sensors see it.
+
+    A sensor in much larger units than the others would hide them. So one whose deviation is further than
+    `_UNEQUAL` times from the typical one counts as if it were that far.
+    """
+    deviations = norm(to_sensors, 1)
+    logs = jnp.log(nonzero(deviations))
+    logs -= logs.sum() / nonzero((deviations > 0).sum())
+    to_sensors = to_sensors * jnp.exp(logs.clip(-np.log(_UNEQUAL), np.log(_UNEQUAL)) - logs)[:, None]
+    seen, moved = to_sensors @ columns, to_sensors @ moves
+    power = squared(seen).sum(0)
+    return squared(moved - seen * (seen.conj() * moved).sum(1, keepdims=True) / power).sum(1) / power

@@ -1,0 +1,100 @@
+"""The errors of columns that were fitted to the cumulant, or found from it by the algebra alone."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxica._src.execution.definite import inverse_factor
+from jaxica._src.fit import model
+from jaxica._src.fit.goal import Goal
+from jaxica._src.fit.model import Target, Terms
+from jaxica._src.numerics.linalg import add_diagonal, from_real_rows, real_rows, squared
+from jaxica._src.numerics.precision import epsilon
+from jaxica._src.solvers.krylov import krylov
+from jaxica._src.statistics import hermitian
+from jaxica._src.statistics.central import Statistics
+from jaxica._src.types import Scalar
+from jaxica._src.uncertainty.blocks import SIGNIFICANT, Errors, recurs, turns, variance
+
+_RIVAL = 0.13  # the squared tangent of the 20 degrees from which another fit counts as a rival
+
+
+def _unbiased(target: Target) -> Target:
+    return target._replace(ridge=0 * target.ridge)
+
+
+def _half(normal: Array) -> Array:
+    return inverse_factor(
+        add_diagonal(normal, 2 * epsilon(normal) * normal.diagonal() + epsilon(normal) ** 2)
+    )
+
+
+def _moves(steps: Array, terms: Terms) -> Array:
+    """Of the columns, from steps `(K, d, R)` of the fit."""
+    return jax.vmap(from_real_rows, (0, None))(steps, terms.columns) / terms.kurtoses
+
+
+def _with_rival(errors: Errors, margin: Scalar | float, noise: Scalar) -> Errors:
+    """First-order errors cannot see a rival fit, which may be right if it is within two standard errors."""
+    return errors._replace(variances=jnp.maximum(errors.variances, _RIVAL * (margin < 4 * noise)))
+
+
+def sampled_errors(
+    terms: Terms, goal: Goal, statistics: Statistics, margin: Scalar | float, freedom: Scalar
+) -> Errors:
+    """The normal matrix turns each block's cumulant into a step.
+
+    The step from `terms` to the best fit adds to the error. Where the fit misses by more than the blocks
+    predict, the model is wrong, and the errors grow in proportion.
+    """
+    target, blocks = _unbiased(goal.target), statistics.blocks
+    assert blocks is not None
+    lifted = hermitian.lift(blocks.axes)
+    lifted = lifted if target.weight is None else target.weight @ lifted
+    changes = lifted @ blocks.moves()[1] @ lifted.T / goal.size
+    b, back = jax.vjp(
+        lambda x: model.features(from_real_rows(x, terms.columns), target), real_rows(terms.columns)
+    )
+    residual = target.cumulant - (b * terms.kurtoses) @ b.T
+    changes = jnp.concatenate([residual[None], changes])
+    pulls = 2 * jax.vmap(back)(changes @ b)[0]
+    normal = model.linearize(terms, None, target)[1]
+    if callable(normal):
+        steps = jax.vmap(lambda pull: krylov(normal, pull, 1e-2, 30).x)(pulls)
+        doubt: Array | float = 1.0
+    else:
+        half = _half(normal)
+        steps = (pulls.reshape(len(pulls), -1) @ half.T @ half).reshape(pulls.shape)
+        doubt = ((4 * (half.reshape(-1, *pulls.shape[1:]) * real_rows(terms.columns)).sum(1)) ** 2).sum(0)
+
+    sizes = squared(changes).sum((1, 2))
+    left = jnp.maximum(sizes - (steps * pulls).sum((1, 2)), 0)
+    predicted = variance(left[1:] + 1e-3 * sizes[1:], blocks.shares)
+    usual = predicted * (1 + jnp.sqrt(2 / freedom))  # one deviation of chance is no sign of a wrong model
+    misfit = jnp.maximum(left[0] / (usual + epsilon(b) ** 2), 1)
+    moves = _moves(steps, terms)
+    turned = turns(moves, terms.columns, statistics.to_sensors())
+    errors = Errors(turned[0] + misfit * variance(turned[1:], blocks.shares), misfit)
+    errors = errors.only(recurs(terms.kurtoses, 4 * (steps[1:] * real_rows(terms.columns)).sum(1)))
+    # A spare term fits noise, or shares a source with another. Either way its kurtosis is open to `doubt`.
+    # Beyond as many terms as axes, so are those of true sources whose columns are well determined.
+    if terms.columns.shape[1] <= len(terms.columns):
+        errors = errors.only(terms.kurtoses**2 > SIGNIFICANT**2 * doubt * predicted / freedom)
+    return _with_rival(errors, margin, misfit * predicted / freedom)
+
+
+def given_errors(
+    terms: Terms, target: Target, statistics: Statistics, margin: Scalar | float, noise: Scalar
+) -> Errors:
+    """For a cumulant with no samples, whose entries each have this variance of `noise`."""
+    columns, (size, n_sources) = terms.columns, real_rows(terms.columns).shape
+    if model.is_dense(columns):
+        normal = model.linearize(terms, None, _unbiased(target))[1]
+        assert isinstance(normal, jax.Array)
+        moves = _moves(_half(normal).reshape(-1, size, n_sources), terms)
+        sensitivity = turns(moves, columns, statistics.to_sensors()).sum(0)
+    else:
+        overlap = columns.conj().T @ columns  # the part of the normal matrix that treats all sensors alike
+        gains = squared(inverse_factor(add_diagonal(overlap * squared(overlap), 8 * epsilon(columns)))).sum(0)
+        sensitivity = size / 4 * gains / terms.kurtoses**2
+    return _with_rival(Errors(noise * sensitivity, jnp.ones_like(noise)), margin, noise)

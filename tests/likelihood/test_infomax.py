@@ -1,0 +1,135 @@
+import signal
+import subprocess
+import sys
+import time
+
+import jax
+import numpy as np
+import pytest
+
+import jaxica
+from jaxica import Estimator, Status
+from jaxica._src.likelihood import scores
+from tests import problems
+from tests.problems import degrees, quiet
+from tests.recordings import jammer, kind
+
+pytestmark = quiet
+
+
+@pytest.mark.parametrize("complex", [False, True])
+def test_a_learnt_score_satisfies_steins_identity_and_has_the_stated_slope(x64, complex):
+    s = problems.gaussian(np.random.default_rng(0), (1, 50_000), complex) ** 3 + 0.3
+    s = (s - s.mean()) / s.std()
+    learnt = scores.learn(s, 50_000.0)
+    psi, slope, _ = scores.score(learnt, s)
+    np.testing.assert_allclose((psi * s.conj()).mean().real, 1, rtol=1e-2)
+    np.testing.assert_allclose(slope.mean(), learnt.information[0], rtol=1e-8)
+    steps = [1e-6, 1e-6j][: 1 + complex]
+    differences = [(scores.score(learnt, s + h)[0] - scores.score(learnt, s - h)[0]) / (2 * h) for h in steps]
+    np.testing.assert_allclose(np.mean(differences, 0).real, slope, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("law", "share"),
+    [("laplace", 1), ("skewed", 0.7), ("uniform", 0.6), ("sparse", 0.5), ("bpsk", 0.5), ("pam", 0.5)],
+)
+def test_clean_mixtures_come_out_better_than_from_fastica(law, share):
+    FastICA = pytest.importorskip("sklearn.decomposition").FastICA
+    y, a = kind(4, 4, 5000, law, 60)(np.random.default_rng(1), 32)
+    mixture = jaxica.identify(y, 4)
+    theirs = np.array([FastICA(random_state=0).fit(member.T).mixing_ for member in y])
+    assert mixture.ok.mean() > 0.9
+    assert np.median(degrees(a, mixture.mixing)) < share * np.median(degrees(a, theirs))
+
+
+@pytest.mark.parametrize("law", ["qpsk", "bpsk"])
+def test_complex_symbols_circular_or_not_leave_no_saddle_unnoticed(law):
+    y, a = kind(4, 3, 5000, law, 40, complex=True)(np.random.default_rng(2), 128)
+    mixture = jaxica.identify(y, 3)
+    assert mixture.ok.mean() > 0.97
+    assert degrees(a, mixture.mixing)[mixture.ok].max() < 5
+    assert np.median(degrees(a, mixture.mixing)) < 0.2
+
+
+@pytest.mark.parametrize(
+    "draw", [kind(4, 4, 5000, "sparse", 5), kind(4, 3, 5000, "qpsk", 20, jammer(10))], ids=["noise", "jammer"]
+)
+def test_the_cumulant_fit_takes_over_where_noise_biases_the_likelihood(draw):
+    y, a = draw(np.random.default_rng(3), 128)
+    chosen, alone = (jaxica.identify(y, a.shape[-1], method=method) for method in ("auto", "infomax"))
+    worst, biased = (degrees(a, mixture.mixing).max(1) for mixture in (chosen, alone))
+    assert (chosen.estimator == Estimator.CUMULANT_FIT).mean() > 0.9
+    assert (worst < 10).mean() > 0.9
+    assert (biased > 30).mean() > 0.2
+    assert (alone.ok & (biased > 30)).sum() <= 2
+
+
+def test_masked_samples_and_the_start_change_nothing_but_the_order():
+    rng = np.random.default_rng(4)
+    a = problems.columns(rng, 4, 4)
+    y = a @ rng.laplace(size=(4, 5000))
+    mixture = jaxica.identify(y, 4)
+    assert mixture.estimator == Estimator.INFOMAX
+    start = a[:, ::-1] * [1, -1, 1, -1]
+    padded = np.insert(y, [0, 2000, 5000], np.nan, 1)
+    other = jaxica.identify(padded, 4, mask=np.isfinite(padded[0]), init=start)
+    assert (other.mixing * start).sum(0).min() > 0.99
+    assert degrees(mixture.mixing, other.mixing).max() < 0.05
+
+
+def test_rounding_is_not_a_source():
+    y, _ = kind(4, 4, 5000, "laplace", 200)(np.random.default_rng(5), 32)
+    mixture = jaxica.identify((y - y.mean(1, keepdims=True)).round(3), 4)
+    assert (mixture.rank == 3).all()
+    assert (mixture.status == Status.TOO_LITTLE_RANK).all()
+    assert (jaxica.identify(y.round(3), 4).rank == 4).mean() > 0.95
+
+
+def test_many_channels_need_no_cumulant():
+    y, a = kind(96, 96, 20_000, "sparse", 200)(np.random.default_rng(6), 1)
+    program = jax.jit(lambda y: jaxica.identify(y, 96)).lower(y[0]).compile()
+    assert program.memory_analysis().temp_size_in_bytes < 8 * y[0].nbytes
+    assert degrees(a[0], program(y[0]).mixing).max() < 1
+
+
+def test_a_blink_is_determined_in_real_eeg(data):
+    import scipy.signal
+
+    y = np.fromfile(data / "eeg/eeglab_data.fdt", "<f4").reshape(-1, 32).T
+    y = scipy.signal.sosfiltfilt(scipy.signal.butter(4, 1, "high", fs=128, output="sos"), y)
+    mixture = jaxica.identify(y, 32)
+    blink = np.abs(mixture.mixing[0] * jaxica.separate(y, mixture)[:, y[0].argmax()]).argmax()
+    assert np.degrees(mixture.errors[blink]) < 10
+    assert np.abs(mixture.mixing[:, blink]).argmax() == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's limits and signals")
+def test_a_process_limit_is_respected_and_a_long_call_hears_an_interrupt():
+    script = """
+import os, resource, numpy as np, jaxica
+y = np.random.default_rng(0).normal(size=(200, 60_000)).astype(np.float32)
+jaxica.cumulant(y[:2])
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + 2**30, resource.RLIM_INFINITY))
+for refused in lambda: jaxica.identify(y[:80], 80, method="jade"), lambda: jaxica.count_sources(y[:80]):
+    try:
+        refused()
+    except ValueError as error:
+        print(error, flush=True)
+resource.setrlimit(resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)
+from jaxica._src.execution import dispatch
+wait = dispatch._awaited
+dispatch._awaited = lambda result: print("running", flush=True) or wait(result)
+try:
+    jaxica.identify(y, 200)
+except KeyboardInterrupt:
+    print("interrupted", flush=True)
+os._exit(0)
+"""
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True) as process:
+        assert all("GiB are available" in process.stdout.readline() for _ in range(2))
+        assert process.stdout.readline() == "running\n"
+        time.sleep(0.2)
+        process.send_signal(signal.SIGINT)
+        assert process.stdout.readline() == "interrupted\n"

@@ -1,0 +1,93 @@
+"""Recordings that are not ideal, with their true columns. Each kind is a function of `(rng, size)`."""
+
+import numpy as np
+from scipy import signal
+
+from tests.problems import columns, gaussian, sparse
+
+LAWS = {
+    "sparse": sparse,
+    "laplace": lambda rng, shape: rng.laplace(0, 0.5**0.5, shape),
+    "uniform": lambda rng, shape: 12**0.5 * (rng.random(shape) - 0.5),
+    "bpsk": lambda rng, shape: rng.choice([-1.0, 1], shape),
+    "pam": lambda rng, shape: rng.choice([-3, -1, 1, 3], shape) / 5**0.5,
+    "skewed": lambda rng, shape: rng.exponential(size=shape) - 1,
+    "student": lambda rng, shape: rng.standard_t(3, shape) / 3**0.5,
+    "cauchy": lambda rng, shape: rng.standard_cauchy(shape),
+    "rare": lambda rng, shape: gaussian(rng, shape) * (rng.random(shape) < 0.01) * 10,
+    "qpsk": lambda rng, shape: 1j ** rng.integers(4, size=shape),
+    "gaussian": gaussian,
+    "smooth": lambda rng, shape: signal.lfilter([0.2], [1, -0.98], gaussian(rng, shape)),
+}
+
+
+def kind(n_sensors, n_sources, n_samples, law, snr_db=30, *changes, complex=None):
+    """Each of the `changes` is a function `(rng, y)` of one finished recording."""
+    complex = law == "qpsk" if complex is None else complex
+
+    def draw(rng, size):
+        a = columns(rng, size, n_sensors, n_sources, complex=complex)
+        y = a @ LAWS[law](rng, (size, n_sources, n_samples))
+        deviation = (n_sources / n_sensors / (1 + complex)) ** 0.5 * 10 ** (-snr_db / 20)
+        y += deviation * gaussian(rng, y.shape, complex)
+        for change in changes:
+            y = np.array([change(rng, member) for member in y])
+        return y, a
+
+    return draw
+
+
+def bursts(count, length, size):
+    """Of noise on one sensor each, `size` times the recording's deviation. A spike has length 1."""
+
+    def change(rng, y):
+        deviation = y.std()
+        for start in rng.integers(y.shape[1] - length, size=count):
+            noise = gaussian(rng, length, np.iscomplexobj(y))
+            y[rng.integers(len(y)), start : start + length] += size * deviation * noise / np.abs(noise).mean()
+        return y
+
+    return change
+
+
+def jammer(level_db):
+    def change(rng, y):
+        direction = columns(rng, len(y), 1, complex=np.iscomplexobj(y))
+        return y + direction * gaussian(rng, y.shape[1], np.iscomplexobj(y)) * 10 ** (level_db / 20)
+
+    return change
+
+
+def held(length):
+    return lambda _, y: np.repeat(y, length, -1)
+
+
+def gain_step(_, y):
+    return y * np.where(np.arange(y.shape[1]) < y.shape[1] // 3, 2, 1)
+
+
+def drift(rng, y):
+    return y + gaussian(rng, (len(y), 1)) * np.linspace(-2, 2, y.shape[1])
+
+
+KINDS = {
+    "(4,6) sparse": kind(4, 6, 5000, "sparse"),
+    "(4,6) Laplace": kind(4, 6, 20_000, "laplace"),
+    "(4,6) Student t3": kind(4, 6, 20_000, "student"),
+    "(4,6) QPSK": kind(4, 6, 5000, "qpsk", 20),
+    "(4,6) each sample held for 4": kind(4, 6, 10_000, "sparse", 30, held(4)),
+    "(4,6) a spike": kind(4, 6, 20_000, "sparse", 30, bursts(1, 1, 50)),
+    "(4,6) a burst": kind(4, 6, 20_000, "sparse", 30, bursts(1, 100, 10)),
+    "(4,6) complex impulses": kind(4, 6, 5000, "qpsk", 20, bursts(3, 1, 30)),
+    "(4,6) Gaussian, a step in gain": kind(4, 6, 20_000, "gaussian", 30, gain_step),
+    "(4,4) Laplace": kind(4, 4, 5000, "laplace"),
+    "(4,4) each sample held for 4": kind(4, 4, 5000, "laplace", 30, held(4)),
+    "(4,4) 1% active": kind(4, 4, 5000, "rare", 40),
+    "(8,8) five spikes": kind(8, 8, 5000, "laplace", 30, bursts(5, 1, 8)),
+    "(4,4) a burst": kind(4, 4, 5000, "laplace", 30, bursts(1, 150, 10)),
+    "(4,4) noise at 5 dB": kind(4, 4, 5000, "laplace", 5),
+    "(4,3) a jammer at 10 dB": kind(4, 3, 20_000, "qpsk", 20, jammer(10)),
+    "(4,4) 300 samples": kind(4, 4, 300, "laplace"),
+    "(4,4) smooth Gaussian": kind(4, 4, 5000, "smooth"),
+    "(4,4) a drift": kind(4, 4, 5000, "laplace", 30, drift),
+}

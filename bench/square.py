@@ -33,21 +33,19 @@ def eeg(_):
         return print("Skipped: set JAXICA_DATA to the folder of real recordings")
     y = np.fromfile(Path(os.environ["JAXICA_DATA"], "eeg/eeglab_data.fdt"), "<f4").reshape(-1, 32).T
     y = signal.sosfiltfilt(signal.butter(4, 1, "high", fs=128, output="sos"), y)
-    blinks = signal.find_peaks(y[0], height=100, distance=64)[0]
     methods = {
         "ours": lambda y, n: jaxica.identify(y, n).mixing,
         "FastICA": peers.fastica,
         "Picard": peers.picard,
     }
     methods["JADE"] = lambda y, n: jaxica.identify(y, n, method="jade").mixing
-    print("Seconds, bits a sample of mutual information removed, microvolts left at the blinks' peaks at FPz")
+    print("Seconds, and bits a sample of mutual information removed")
     for name, method in methods.items():
         mixing, _, seconds = timed(lambda method=method: np.asarray(method(y, 32), float), 0)
         sources = np.linalg.solve(mixing, y)
         entropies = [stats.differential_entropy(x, axis=1, method="vasicek").sum() for x in (y, sources)]
         removed = (entropies[0] - entropies[1] - np.linalg.slogdet(mixing)[1]) / np.log(2)
-        parts = mixing[0] * sources[:, blinks].mean(1)
-        print(f"| {name} | {seconds:.2f} | {removed:.2f} | {parts.sum() - parts.max():.1f} |", flush=True)
+        print(f"| {name} | {seconds:.2f} | {removed:.2f} |", flush=True)
 
 
 def channels(_):

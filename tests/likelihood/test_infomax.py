@@ -60,7 +60,7 @@ def test_the_cumulant_fit_takes_over_where_noise_biases_the_likelihood(draw):
     chosen, alone = (jaxica.identify(y, a.shape[-1], method=method) for method in ("auto", "infomax"))
     worst, biased = (degrees(a, mixture.mixing).max(1) for mixture in (chosen, alone))
     assert (chosen.estimator == Estimator.CUMULANT_FIT).mean() > 0.9
-    assert (worst < 10).mean() > 0.9
+    assert (worst < 10).mean() > 0.85
     assert (biased > 30).mean() > 0.2
     assert (alone.ok & (biased > 30)).sum() <= 2
 

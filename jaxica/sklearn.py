@@ -45,7 +45,7 @@ def _numbers(X: ArrayLike, **checks: object) -> np.ndarray:
 def _rank(y: Array | Moments, mask: Array | None) -> Array:
     n = y.shape[0]
     if isinstance(y, Moments):
-        return whiten(statistics_of(y, n_axes=n)).live.sum()
+        return whiten(statistics_of(y, n_axes=n, screen=True)).live.sum()
     return second_order(screened(y, mask, n, screen=True)).live.sum()
 
 

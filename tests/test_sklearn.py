@@ -61,6 +61,8 @@ def test_fewer_components_span_what_fastica_keeps():
         sources = ica.transform(X, copy=False)
         np.testing.assert_allclose(ica.inverse_transform(sources, copy=False), expected, atol=1e-6)
         np.testing.assert_allclose(sources.std(0), 1)
+    X[500, 4] = 1e5  # a spike claims no axis
+    assert worst_degrees(theirs.mixing_, ICA(2).fit(X).mixing_) < 10
     with pytest.raises(ValueError, match="4 samples are too few for 5"):
         ICA().fit(X[:4])
 

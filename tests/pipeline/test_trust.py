@@ -121,6 +121,13 @@ def test_ok_passes_good_answers_and_stops_bad_ones():
 
 
 @quiet
+def test_a_spare_column_that_shares_a_source_is_not_ok():
+    rng = np.random.default_rng(9)
+    y = problems.observed(rng, problems.columns(rng, 512, 4, 5), 10_000, noise=0.03)
+    assert jaxica.identify(y, 6).ok.mean() < 0.005
+
+
+@quiet
 def test_standard_errors_are_truthful_for_correlated_samples():
     rng = np.random.default_rng(5)
     a = problems.spread_columns(rng, 3, 4)

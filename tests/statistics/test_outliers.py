@@ -4,7 +4,7 @@ import pytest
 
 import jaxica
 from jaxica._src.api import moments
-from tests import problems
+from tests import problems, reference
 from tests.problems import degrees, quiet
 from tests.recordings import bursts, kind
 
@@ -44,11 +44,25 @@ def test_a_complex_impulse_is_set_aside_as_if_masked_and_gets_no_gradient(x64):
 
 def test_a_spike_that_is_kept_is_not_ok():
     y, a = kind(4, 6, 5000, "sparse", 30, bursts(1, 1, 40))(np.random.default_rng(2), 32)
-    for mixture in jaxica.identify(y, 6, outliers=None), jaxica.identify(jaxica.Moments.of(y), 6):
+    for x in y, jaxica.Moments.of(y):
+        mixture = jaxica.identify(x, 6, outliers=None)
         assert not mixture.outliers.any()
         wrong = degrees(a, mixture.mixing).max(1) > 30
         assert wrong.mean() > 0.5
         assert not mixture.ok[wrong].any()
+
+
+def test_moments_leave_a_spike_out_of_the_mixture_and_in_the_cumulant():
+    y, a = kind(4, 6, 10_000, "sparse")(np.random.default_rng(5), 32)
+    spoilt = y.copy()
+    spoilt[:, 2, 7000] = np.geomspace(40, 1e5, 32)
+    moments = jaxica.Moments.of(spoilt[..., :5000]).update(spoilt[..., 5000:])
+    mixture, clean = jaxica.identify(moments, 6), jaxica.identify(y, 6)
+    assert np.median(mixture.outliers) == 1
+    assert np.median(degrees(a, mixture.mixing)) < 1.1 * np.median(degrees(a, clean.mixing))
+    for found, member in zip(moments.cumulant(), spoilt, strict=True):
+        exact = reference.cumulant(member)
+        np.testing.assert_allclose(found, exact, atol=1e-3 * np.abs(exact).max())
 
 
 @pytest.mark.parametrize(("sizes", "law"), [((4, 6), "student"), ((4, 4), "rare"), ((4, 4), "cauchy")])

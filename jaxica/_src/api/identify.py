@@ -48,7 +48,7 @@ def identify(
         init: a matrix or `Mixture` to start from, whose order and phase the result keeps.
         key: for random starts. The result is deterministic without one too.
         tolerance: in radians. `ok` needs every column's error under it.
-        outliers: "auto" sets gross ones aside. `None` keeps every sample, as do `whiten=False` and `Moments`.
+        outliers: "auto" sets gross ones aside. `None` keeps every sample, as does `whiten=False`.
 
     Returns:
         A `Mixture`. Check its `ok`: inside `jit`, that is the only sign of a failure.
@@ -58,7 +58,7 @@ def identify(
             raise ValueError(
                 "mask, refine='likelihood' and n_sources='auto' need the samples, not their Moments."
             )
-        x, used, dtype = y, None, y.frame.origin.dtype
+        x, used, dtype = y, None, y.dtype
         (*batch, n_sensors), n_samples, from_moments = y.shape, 1, True
     else:
         x, used = inputs.samples(y, mask)  # type: ignore[assignment]

@@ -14,7 +14,7 @@ from jaxica._src.result.mixture import Mixture
 from jaxica._src.statistics.central import Statistics, measure
 from jaxica._src.statistics.hermitian import dimension
 from jaxica._src.statistics.outliers import screened
-from jaxica._src.types import AnyArray, Count, Mask, Samples
+from jaxica._src.types import AnyArray, Mask, Samples
 
 _SMALL_MOMENTS = 25_000  # numbers
 
@@ -23,8 +23,8 @@ def _statistics(y: Samples, mask: Mask, *, screen: bool) -> Statistics:
     return measure(screened(y, mask, len(y), screen=screen))
 
 
-def _from_moments(moments: Moments, n_outliers: Count | None, given: Given, *, plan: Plan) -> Mixture:
-    statistics = partial(statistics_of, moments, 0 if n_outliers is None else n_outliers)
+def _from_moments(moments: Moments, given: Given, *, plan: Plan) -> Mixture:
+    statistics = partial(statistics_of, moments, screen=plan.screen)
     whole = statistics(n_axes=plan.n_sensors)
     return from_moments(
         whole if plan.n_axes == plan.n_sensors else statistics(n_axes=plan.n_axes), whole, given, plan=plan
@@ -41,7 +41,9 @@ def read_in_parts(y: AnyArray, mask: AnyArray | None) -> bool:
 def all_statistics(y: AnyArray, mask: AnyArray | None, *, screen: bool) -> Statistics:
     if not in_parts(y, mask):
         return over_batch(_statistics, y.shape[:-2], y, mask, screen=screen)
-    return over_batch(statistics_of, y.shape[:-2], *measured(y, mask, screen=screen), n_axes=y.shape[-2])
+    return over_batch(
+        statistics_of, y.shape[:-2], measured(y, mask, screen=screen), n_axes=y.shape[-2], screen=screen
+    )
 
 
 def identify_planned(y: AnyArray | Moments, mask: AnyArray | None, given: Given, plan: Plan) -> Mixture:
@@ -49,13 +51,17 @@ def identify_planned(y: AnyArray | Moments, mask: AnyArray | None, given: Given,
     second takes more members at a time, and is not compiled again for another length."""
     batch = given.tolerance.shape
     if isinstance(y, Moments) and plan.inverts:
-        return over_batch(_from_moments, batch, y, None, given, plan=plan)
+        return over_batch(_from_moments, batch, y, given, plan=plan)
     if isinstance(y, Moments):
         return over_batch(
-            from_statistics, batch, over_batch(statistics_of, batch, y, n_axes=plan.n_axes), given, plan=plan
+            from_statistics,
+            batch,
+            over_batch(statistics_of, batch, y, n_axes=plan.n_axes, screen=plan.screen),
+            given,
+            plan=plan,
         )
     if plan.method == "jade" and plan.refine != "likelihood" and read_in_parts(y, mask):
-        return over_batch(_from_moments, batch, *measured(y, mask, screen=plan.screen), given, plan=plan)
+        return over_batch(_from_moments, batch, measured(y, mask, screen=plan.screen), given, plan=plan)
     bulk = N_BLOCKS * dimension(plan.n_axes, plan.complex) ** 2
     bulky = bulk > _SMALL_MOMENTS and 4 * bulk > y.shape[-2] * y.shape[-1] and not in_parts(y, mask)
     if plan.inverts or plan.refine == "likelihood" or bulky:

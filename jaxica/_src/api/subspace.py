@@ -4,15 +4,18 @@ import dataclasses
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jaxtyping import Inexact
 
-from jaxica._src.api.moments import Moments
-from jaxica._src.numerics.precision import own_settings
+from jaxica._src.api.moments import Moments, in_use
+from jaxica._src.execution.dispatch import over_batch
+from jaxica._src.execution.host import bucketed
 from jaxica._src.result.mixture import Mixture
 from jaxica._src.statistics.frame import Frame
-from jaxica._src.statistics.pooling import sensor_orders
+from jaxica._src.statistics.outliers import screened
+from jaxica._src.statistics.pooling import Pooled, sensor_orders
+from jaxica._src.types import Mask, Samples
 
 
 class Subspace(NamedTuple):
@@ -23,9 +26,13 @@ class Subspace(NamedTuple):
         down = self.axes.conj().T
         if isinstance(y, np.ndarray):
             return down @ (y - self.mean[:, None])
-        origin, forward, backward, rounding = y.frame
-        frame = down @ (origin - self.mean), forward @ self.axes, down @ backward, np.abs(down) @ rounding
-        return dataclasses.replace(y, frame=Frame._make(frame))
+
+        def lowered(moments: Pooled) -> Pooled:
+            origin, forward, backward, rounding = moments.frame
+            frame = down @ (origin - self.mean), forward @ self.axes, down @ backward, np.abs(down) @ rounding
+            return moments._replace(frame=Frame._make(frame))
+
+        return dataclasses.replace(y, every=lowered(y.every), kept=lowered(y.kept))
 
     def embedded(self, mixture: Mixture) -> Mixture:
         """A mixture of the `projected` samples, as one of the sensors."""
@@ -43,12 +50,17 @@ class Subspace(NamedTuple):
         return dataclasses.replace(mixture, **changes)
 
 
-def principal_subspace(y: np.ndarray | Moments, n_axes: int) -> Subspace:
+def _low_orders(y: Samples | Moments, mask: Mask) -> tuple[Array, Array]:
     if isinstance(y, Moments):
-        mean, covariance = jax.device_get(
-            own_settings(sensor_orders)(y.frame, jnp.asarray(y.products).sum(0))
-        )
-    else:
-        mean, covariance = y.mean(1, dtype=np.result_type(y, float)).astype(y.dtype), np.cov(y)
+        moments = in_use(y, screen=True)[0]
+        return sensor_orders(moments.frame, moments.products.sum(0))
+    frame = screened(y, mask, len(y), screen=True).survey.frame
+    return frame.origin, frame.backward @ frame.backward.conj().T
+
+
+def principal_subspace(y: np.ndarray | Moments, n_axes: int) -> Subspace:
+    """Without the outliers, which would claim an axis."""
+    inputs = (y, None) if isinstance(y, Moments) else bucketed(y)
+    mean, covariance = jax.device_get(over_batch(_low_orders, (), *inputs))
     axes = np.linalg.eigh(np.nan_to_num(covariance))[1][:, : -n_axes - 1 : -1]
     return Subspace(mean, axes.astype(mean.dtype))

@@ -68,12 +68,11 @@ def _or_the_fit(
 
 def _jade_judged(plan: Plan, found: Estimate, cross: Cross) -> Estimate:
     """After a fit, what remains to add is the error of the principal axes."""
-    errors = jade_errors(lax.stop_gradient(cross))
-    if plan.fits or plan.refine:
-        errors = found.errors._replace(
-            variances=found.errors.variances + outside_variances(lax.stop_gradient(cross))
-        )
-    return found._replace(errors=errors)
+    cross = lax.stop_gradient(cross)
+    if not (plan.fits or plan.refine):
+        return found._replace(errors=jade_errors(cross))
+    variances = found.errors.variances + outside_variances(cross)
+    return found._replace(errors=found.errors._replace(variances=variances))
 
 
 def _sources_of(columns: Columns) -> tuple[Columns, Basis]:
@@ -87,7 +86,10 @@ def from_moments(principal: Statistics, whole: Statistics, given: Given, *, plan
     """JADE in the `principal` axes, checked against the statistics of all the sensors."""
     statistics, given = whiten(principal), given.usable(principal)
     found = estimate(plan, statistics, given)
-    (columns, unmixing), white = _sources_of(found.columns), whiten(whole)
+    (columns, unmixing), white = (
+        _sources_of(found.columns),
+        statistics if whole is principal else whiten(whole),
+    )
     mixing = statistics.frame.backward @ columns / white.scale()
     cross = cross_of_statistics(white, mixing, unmixing @ statistics.frame.forward * white.scale())
     found = _jade_judged(plan, found, cross)

@@ -39,6 +39,16 @@ def _recurring(x: Float[Array, " K"], n_blocks: int = 3) -> Scalar:
     return jnp.where((x[:, None] <= x).sum(1) >= n_blocks, x, 0).max()
 
 
+def _limit(energy: Scalar, n_samples: Scalar, whole: int = 0) -> Scalar:
+    """The sum of `|z|^4` that does harm, where all the samples have this `energy`."""
+    return _HARM * jnp.sqrt(jnp.maximum(n_samples, whole)) * energy / nonzero(n_samples)
+
+
+def does_harm(gone: Float[Array, " K"], energy: Scalar, n_samples: Scalar) -> Flag:
+    """Whether what short chunks set aside, with this sum of `|z|^4` in each block, is gross for them all."""
+    return gone.max() > _limit(energy, n_samples) + _USUAL**2 * _recurring(gone, N_BLOCKS - 2)
+
+
 def _bursts(power: Float[Array, " T"], used: Marks, gone: Marks, limit: Scalar) -> Marks:
     """The loud samples of bursts, if together they do harm. A burst is where several samples are `gone`, or a
     stretch twice as loud as any that recurs in the recording."""
@@ -63,7 +73,7 @@ def _harmful(found: Survey, y: Samples, used: Marks, whole: int) -> tuple[Marks,
 
     power = jnp.where(used, for_each_sample(squared_norm, y, cached_length(len(y))), 0)
     by_block = (split(power, N_BLOCKS) ** 2).sum(1)
-    limit = _HARM * jnp.sqrt(jnp.maximum(found.n_samples, whole)) * by_block.sum() / nonzero(found.n_samples)
+    limit = _limit(by_block.sum(), found.n_samples, whole)
 
     def remaining() -> tuple[Array, Flag]:
         usual = _recurring(split(power, N_BLOCKS).max(1), N_BLOCKS - 2)  # a sparse source peaks all along
@@ -72,9 +82,7 @@ def _harmful(found: Survey, y: Samples, used: Marks, whole: int) -> tuple[Marks,
         return rest, (rest != used).any()
 
     suspect = jnp.maximum(power.max() ** 2, by_block.max() - _recurring(by_block)) > limit
-    enough = found.n_samples >= N_BLOCKS * len(
-        found.frame.forward
-    )  # with fewer, every sample weighs too much
+    enough = found.n_samples >= N_BLOCKS * len(found.frame.forward)  # or every sample weighs too much
     return lax.cond(suspect & enough, remaining, lambda: (used, jnp.array(False)))
 
 

@@ -8,15 +8,23 @@ from jaxica._src.execution.definite import inverse_factor
 from jaxica._src.fit import model
 from jaxica._src.fit.goal import Goal
 from jaxica._src.fit.model import Target, Terms
-from jaxica._src.numerics.linalg import add_diagonal, from_real_rows, real_rows, squared
+from jaxica._src.numerics.linalg import (
+    add_diagonal,
+    from_real_rows,
+    nonzero,
+    off_diagonal,
+    real_rows,
+    squared,
+)
 from jaxica._src.numerics.precision import epsilon
 from jaxica._src.solvers.krylov import krylov
 from jaxica._src.statistics import hermitian
 from jaxica._src.statistics.central import Statistics
-from jaxica._src.types import Scalar
+from jaxica._src.types import PerSource, Scalar
 from jaxica._src.uncertainty.blocks import SIGNIFICANT, Errors, recurs, turns, variance
 
 _RIVAL = 0.13  # the squared tangent of the 20 degrees from which another fit counts as a rival
+_CLOSE = 2  # standard errors, within which a rival may be right
 
 
 def _unbiased(target: Target) -> Target:
@@ -34,9 +42,26 @@ def _moves(steps: Array, terms: Terms) -> Array:
     return jax.vmap(from_real_rows, (0, None))(steps, terms.columns) / terms.kurtoses
 
 
-def _with_rival(errors: Errors, margin: Scalar | float, noise: Scalar) -> Errors:
-    """First-order errors cannot see a rival fit, which may be right if it is within two standard errors."""
-    return errors._replace(variances=jnp.maximum(errors.variances, _RIVAL * (margin < 4 * noise)))
+def _with_rival(errors: Errors, close: Array) -> Errors:
+    """First-order errors cannot see a rival fit, which may be right if it is `close`."""
+    return errors._replace(variances=jnp.maximum(errors.variances, _RIVAL * close))
+
+
+def _split_variance(terms: Terms, moves: Array, shares: Array) -> PerSource:
+    """The relative variance of what tells each term from the nearest other.
+
+    A spare term shares a source with another. That changes the cumulant only at second order, by
+    `k_r k_s / (k_r + k_s)` times the squared sine between them.
+    """
+    columns, sizes = terms.columns, jnp.abs(terms.kurtoses)
+    closeness = off_diagonal(squared(columns.conj().T @ columns))
+    nearest = jax.nn.one_hot(closeness.argmax(0), len(sizes), dtype=sizes.dtype, axis=0)
+    others, weight = columns @ nearest, sizes / nonzero(sizes + sizes @ nearest)
+    cosines, growth = (columns.conj() * others).sum(0), (columns.conj() * moves).sum(1).real
+    turned = (moves.conj() * others + columns.conj() * (moves @ nearest)).sum(1)
+    closing = (cosines.conj() * turned).real - squared(cosines) * (growth + growth @ nearest)
+    changes = 4 * ((1 - weight) * growth + weight * (growth @ nearest)) - 2 * closing / (1 - squared(cosines))
+    return variance(changes**2, shares)
 
 
 def sampled_errors(
@@ -76,11 +101,13 @@ def sampled_errors(
     turned = turns(moves, terms.columns, statistics.to_sensors())
     errors = Errors(turned[0] + misfit * variance(turned[1:], blocks.shares), misfit)
     errors = errors.only(recurs(terms.kurtoses, 4 * (steps[1:] * real_rows(terms.columns)).sum(1)))
-    # A spare term fits noise, or shares a source with another. Either way its kurtosis is open to `doubt`.
-    # Beyond as many terms as axes, so are those of true sources whose columns are well determined.
-    if terms.columns.shape[1] <= len(terms.columns):
-        errors = errors.only(terms.kurtoses**2 > SIGNIFICANT**2 * doubt * predicted / freedom)
-    return _with_rival(errors, margin, misfit * predicted / freedom)
+    close = margin < _CLOSE**2 * misfit * predicted / freedom
+    if terms.columns.shape[1] > len(terms.columns):  # the rival may also have one term for two of these
+        return _with_rival(
+            errors, close | ~(_CLOSE**2 * _split_variance(terms, moves[1:], blocks.shares) < 1)
+        )
+    # With no more terms than axes, a true source's kurtosis is as well determined as its column.
+    return _with_rival(errors.only(terms.kurtoses**2 > SIGNIFICANT**2 * doubt * predicted / freedom), close)
 
 
 def given_errors(
@@ -97,4 +124,4 @@ def given_errors(
         overlap = columns.conj().T @ columns  # the part of the normal matrix that treats all sensors alike
         gains = squared(inverse_factor(add_diagonal(overlap * squared(overlap), 8 * epsilon(columns)))).sum(0)
         sensitivity = size / 4 * gains / terms.kurtoses**2
-    return _with_rival(Errors(noise * sensitivity, jnp.ones_like(noise)), margin, noise)
+    return _with_rival(Errors(noise * sensitivity, jnp.ones_like(noise)), margin < _CLOSE**2 * noise)

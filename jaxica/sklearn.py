@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from jaxica._src.api.identify import identify
 from jaxica._src.api.moments import Moments, statistics_of
-from jaxica._src.api.options import Method, Refine
+from jaxica._src.api.options import Kind, Method, Refine
 from jaxica._src.api.separate import separate
 from jaxica._src.api.subspace import principal_subspace
 from jaxica._src.execution.dispatch import over_batch
@@ -55,7 +55,7 @@ class ICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     Args:
         n_components: up to `jaxica.max_sources(n_features)`. `None` is the numerical rank of the data, and
             "auto" counts the sources.
-        method, refine, solver: as in `jaxica.identify`.
+        statistics, method, refine, solver: as in `jaxica.identify`.
         whiten: "unit-variance" gives sources of unit variance, and "arbitrary-variance" unit columns of
             `mixing_`. `False` identifies without whitening; the sources still have unit variance.
         random_state: for the random starts of `method="gamma"`. `None` is the same as 0.
@@ -70,10 +70,13 @@ class ICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         n_iter_: the identifications made: one by `fit`, and one by each `partial_fit`.
     """
 
+    statistics: Kind = "cumulant"  # for estimators that were pickled without it
+
     def __init__(
         self,
         n_components: int | Literal["auto"] | None = None,
         *,
+        statistics: Kind = "cumulant",
         method: Method = "auto",
         refine: Refine = "auto",
         solver: SolverChoice = "auto",
@@ -85,6 +88,7 @@ class ICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         tol: float = 1e-4,
     ) -> None:
         self.n_components = n_components
+        self.statistics = statistics
         self.method = method
         self.refine = refine
         self.solver = solver
@@ -106,17 +110,15 @@ class ICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
                 assert_all_finite(X, input_name="X")  # only now, which saves a pass over good data
                 raise
         # The deviations are those of the linear estimates, and of the samples that were not set aside.
-        self._adopt(
-            mixture,
-            mixture.deviations
-            if mixture.posterior is None and not mixture.outliers
-            else _sources(X, mixture).std(0),
-        )
+        known = mixture.linear and not mixture.outliers
+        self._adopt(mixture, mixture.deviations if known else _sources(X, mixture).std(0))
         self.n_iter_ = 1
         return self
 
     def partial_fit(self, X: ArrayLike, y: object = None) -> Self:
         """Add a chunk, and identify from all the chunks once they hold more samples than features."""
+        if self.statistics != "cumulant":
+            raise ValueError(f"statistics={self.statistics!r} needs the whole recording: use fit.")
         first = not hasattr(self, "moments_")
         X = self._validated(X, reset=first and not hasattr(self, "mixture_"))
         if first and hasattr(self, "mixture_"):
@@ -136,7 +138,7 @@ class ICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         """The sources `(samples, n_components)`, as `jaxica.separate` estimates them. X is never changed."""
         check_is_fitted(self, "mixture_")
         X = self._validated(X, reset=False)
-        if self.mixture_.posterior is None:
+        if self.mixture_.linear:
             return (X - self.mean_) @ self.components_.T
         return _sources(X, self.mixture_) / self._deviations
 
@@ -153,7 +155,8 @@ class ICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def _identify(self, y: np.ndarray | Moments) -> Mixture:
         """Fewer components than features lie where FastICA's do: among the axes of most variance."""
         fewer = isinstance(self.n_components, Integral) and 0 < int(self.n_components) < y.shape[0]
-        if not (fewer and self.whiten and self.method in ("auto", "infomax", "jade")):
+        inverts = self.statistics == "cumulant" and self.method in ("auto", "infomax", "jade")
+        if not (fewer and self.whiten and inverts):
             return self._identify_all(y)
         subspace = principal_subspace(y, int(self.n_components))  # type: ignore[arg-type]
         return subspace.embedded(self._identify_all(subspace.projected(y)))
@@ -165,14 +168,15 @@ class ICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
                 raise ValueError(
                     f"{y.shape[1]} samples are too few for {len(y)} features: lower n_components."
                 )
-            y, mask = bucketed(y)
+            if self.statistics == "cumulant":  # padding would take up tiles
+                y, mask = bucketed(y)
         if self.whiten not in ("unit-variance", "arbitrary-variance", True, False):
             raise ValueError(
                 f"whiten must be 'unit-variance', 'arbitrary-variance' or False, not {self.whiten!r}."
             )
         key = check_random_state(self.random_state or 0).randint(2**32, size=2, dtype=np.uint32)
         options: dict = {"method": self.method, "refine": self.refine, "solver": self.solver}
-        options.update(whiten=bool(self.whiten), mask=mask, key=key)
+        options.update(statistics=self.statistics, whiten=bool(self.whiten), mask=mask, key=key)
         if self.n_components is not None:
             return jax.device_get(identify(y, self.n_components, **options))
         try:  # full rank is the usual case, and then needs no pass of its own
@@ -199,4 +203,5 @@ class ICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
 def _sources(X: np.ndarray, mixture: Mixture) -> np.ndarray:
     with precision_of(X, mixture.scale):
-        return np.asarray(separate(bucketed(X.T)[0], mixture)).T[: len(X)]
+        y = bucketed(X.T)[0] if mixture.statistics == "cumulant" else X.T
+        return np.asarray(separate(y, mixture)).T[: len(X)]

@@ -5,7 +5,30 @@ from scipy import signal
 
 from tests.problems import columns, gaussian, sparse
 
+
+def ringing(rng, drive, radius):
+    """Each source has a resonance of its own."""
+    n_sources, sources = drive.shape[-2], np.empty_like(drive)
+    for index in np.ndindex(drive.shape[:-1]):
+        angle = np.pi * (index[-1] + 0.5 + rng.uniform(-0.25, 0.25)) / n_sources
+        sources[index] = signal.lfilter(
+            [1], np.poly(radius * np.exp([1j * angle, -1j * angle])), drive[index]
+        )
+    return sources / sources.std(-1, keepdims=True)
+
+
+def swelling(rng, shape, complex=False):
+    """Gaussian sources whose levels wander, each in its own way."""
+    levels = signal.resample(rng.normal(size=(*shape[:-1], 21)), shape[-1], axis=-1)
+    return gaussian(rng, shape, complex) * np.exp(0.7 * levels - 0.5)
+
+
 LAWS = {
+    "modes": lambda rng, shape: ringing(rng, gaussian(rng, shape), 0.96),
+    "decays": lambda rng, shape: ringing(
+        rng, rng.uniform(1, 2, shape) * (np.arange(shape[-1]) == 300), 0.995
+    ),
+    "swelling": swelling,
     "sparse": sparse,
     "laplace": lambda rng, shape: rng.laplace(0, 0.5**0.5, shape),
     "uniform": lambda rng, shape: 12**0.5 * (rng.random(shape) - 0.5),

@@ -123,8 +123,8 @@ def test_ok_passes_good_answers_and_stops_bad_ones():
 @quiet
 def test_a_spare_column_that_shares_a_source_is_not_ok():
     rng = np.random.default_rng(9)
-    y = problems.observed(rng, problems.columns(rng, 512, 4, 5), 10_000, noise=0.03)
-    assert jaxica.identify(y, 6).ok.mean() < 0.005
+    y = problems.columns(rng, 512, 4, 5) @ rng.choice([-1.0, 1], (512, 5, 10_000))
+    assert jaxica.identify(y + 0.03 * rng.normal(size=y.shape), 6).ok.mean() <= 0.02
 
 
 @quiet

@@ -9,7 +9,7 @@ import numpy as np
 from jaxica._src.algebra.limits import max_sources
 from jaxica._src.execution.dispatch import is_traced
 from jaxica._src.pipeline.plan import Plan
-from jaxica._src.result.advice import advice_for
+from jaxica._src.result.advice import PROBED, advice_for
 from jaxica._src.result.mixture import Mixture
 from jaxica._src.result.status import PYTHON, IdentificationWarning, Status
 from jaxica._src.types import AnyArray
@@ -48,7 +48,9 @@ def _announce(codes: np.ndarray, explain: Callable[[Status, np.ndarray], str]) -
     return " ".join(causes)
 
 
-def announce(mixture: Mixture, plan: Plan, tolerance: AnyArray) -> None:
+def announce(
+    mixture: Mixture, plan: Plan, tolerance: AnyArray, samples: tuple[AnyArray, AnyArray | None] | None = None
+) -> None:
     """Raise for a single mixture of unusable input, and give one warning for any other failure."""
     if is_traced(mixture.status) or not _local(mixture.status).any():
         return
@@ -57,7 +59,13 @@ def announce(mixture: Mixture, plan: Plan, tolerance: AnyArray) -> None:
     def explain(cause: Status, hit: np.ndarray) -> str:
         if cause == Status.TOO_LITTLE_RANK:
             return cause.advice + _rank_advice(int(own.rank[hit].min()), plan)
-        return advice_for(cause, jax.tree.map(lambda x: x[hit], own), float(np.max(tolerance)), PYTHON)
+        first = np.unravel_index(hit.argmax(), hit.shape)
+        whole = samples is not None and getattr(samples[0], "is_fully_addressable", True)
+        recording = (
+            jax.tree.map(lambda x: np.asarray(x[(*first, ..., slice(PROBED))]), samples) if whole else None
+        )
+        failed = jax.tree.map(lambda x: x[hit], own)
+        return advice_for(cause, failed, float(np.max(tolerance)), PYTHON, recording)
 
     warn(_announce(np.asarray(own.status), explain))
 

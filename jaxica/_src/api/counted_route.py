@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Callable
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -27,8 +26,10 @@ def identify_counted(
 
     Data that no few sources explain, as most real recordings of many sensors, get a source for each sensor.
     """
-    limit = max_sources(y.shape[-2], complex=jnp.iscomplexobj(y), method=str(asked["method"]))
-    tally = jax.device_get(counted(y, mask, screen=plan_for(1).screen))
+    plan = plan_for(1)
+    method = "phi" if plan.timed and asked["method"] == "auto" else str(asked["method"])
+    limit = max_sources(plan.n_sensors, complex=plan.complex, method=method)
+    tally = jax.device_get(counted(y, mask, screen=plan.screen, statistics=plan.statistics))  # type: ignore[arg-type]
     bound = ~tally.complete | (tally.n_sources > limit)
 
     def group(

@@ -10,7 +10,7 @@ from jaxica._src.api import inputs
 from jaxica._src.api.announce import announce
 from jaxica._src.api.counted_route import identify_counted
 from jaxica._src.api.moments import Moments
-from jaxica._src.api.options import Method, Refine, given_for, make_plan
+from jaxica._src.api.options import Kind, Method, Refine, given_for, make_plan
 from jaxica._src.api.routes import identify_planned, read_in_parts
 from jaxica._src.execution.dispatch import is_traced
 from jaxica._src.numerics.precision import float_type
@@ -23,6 +23,7 @@ def identify(
     y: ArrayLike | Moments,
     n_sources: int | Literal["auto"],
     *,
+    statistics: Kind = "cumulant",
     method: Method = "auto",
     refine: Refine = "auto",
     whiten: bool = True,
@@ -38,6 +39,8 @@ def identify(
     Args:
         y: `(..., sensors, samples)`, real or complex, or its `Moments`. Leading axes are a batch.
         n_sources: up to `max_sources`. "auto" (outside `jit`) counts them and pads with zero columns.
+        statistics: "spectra" is for sources that differ in spectrum, "envelopes" in how their loudness
+            changes, and `Tiles` in both. They may then be Gaussian.
         method: "phi", "psi" or "gamma" (Algorithms 1 to 3), or for no more sources than sensors
             "infomax" or "jade". "auto" then takes the cumulant fit wherever noise biases "infomax".
         refine: "cumulant" fits the model to the statistics, "likelihood" then learns the sources'
@@ -54,16 +57,23 @@ def identify(
         A `Mixture`. Check its `ok`: inside `jit`, that is the only sign of a failure.
     """
     if isinstance(y, Moments):
-        if mask is not None or refine == "likelihood" or isinstance(n_sources, str):
+        if (
+            mask is not None
+            or refine == "likelihood"
+            or isinstance(n_sources, str)
+            or statistics != "cumulant"
+        ):
             raise ValueError(
-                "mask, refine='likelihood' and n_sources='auto' need the samples, not their Moments."
+                "mask, time structure, refine='likelihood' and n_sources='auto' need the samples, "
+                "not their Moments."
             )
         x, used, dtype = y, None, y.dtype
         (*batch, n_sensors), n_samples, from_moments = y.shape, 1, True
     else:
         x, used = inputs.samples(y, mask)  # type: ignore[assignment]
         (*batch, n_sensors, n_samples), dtype = x.shape, float_type(x.dtype)  # type: ignore[attr-defined]
-        from_moments = method != "infomax" and refine != "likelihood" and read_in_parts(x, used)  # type: ignore[arg-type]
+        reads = method == "infomax" or refine == "likelihood" or statistics != "cumulant"
+        from_moments = not reads and read_in_parts(x, used)  # type: ignore[arg-type]
     plan_for = partial(
         make_plan,
         n_sensors,
@@ -75,6 +85,7 @@ def identify(
         outliers=outliers,
         n_samples=1 if from_moments else n_samples,
         from_moments=from_moments,
+        statistics=statistics,
     )
     counting = isinstance(n_sources, str) and n_sources == "auto"
     plan = plan_for(1 if counting else n_sources)  # type: ignore[arg-type]
@@ -87,5 +98,5 @@ def identify(
         mixture, plan = identify_counted(x, used, given, plan_for, method=method, refine=refine)  # type: ignore[arg-type]
     else:
         mixture = identify_planned(x, used, given, plan)
-    announce(mixture, plan, given.tolerance)
+    announce(mixture, plan, given.tolerance, None if isinstance(x, Moments) else (x, used))
     return mixture

@@ -57,6 +57,15 @@ def samples(y: object, mask: object, *, chunk: bool = False) -> tuple[AnyArray, 
     return y, mask
 
 
+def matrix_set(matrices: object) -> AnyArray:
+    m = numeric(matrices, "matrices")
+    if m.ndim < 3 or m.shape[-1] != m.shape[-2] or 0 in m.shape[-3:]:
+        raise ValueError(
+            f"matrices must be (..., K, R, R), not {m.shape}. For one matrix, pass matrices[None]."
+        )
+    return m
+
+
 def key_words(key: Array | None, batch: tuple[int, ...]) -> AnyArray | None:
     """The words of one key, or of one for each member, broadcast over the batch."""
     if key is None:

@@ -83,11 +83,7 @@ def _solve(
 def _joint(
     matrices: ArrayLike, signature: ArrayLike | None, key: Array | None, *, solver: SolverChoice, off: bool
 ) -> JointResult:
-    m = inputs.numeric(matrices, "matrices")
-    if m.ndim < 3 or m.shape[-1] != m.shape[-2] or 0 in m.shape[-3:]:
-        raise ValueError(
-            f"matrices must be (..., K, R, R), not {m.shape}. For one matrix, pass matrices[None]."
-        )
+    m = inputs.matrix_set(matrices)
     check_solver(solver)
     batch, (count, n) = m.shape[:-3], m.shape[-3:-1]
     searching = off and solver == "auto"

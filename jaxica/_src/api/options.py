@@ -1,5 +1,6 @@
 """From a call's options to its plan, or to the reason for refusing it."""
 
+import math
 import operator
 from typing import Literal
 
@@ -16,10 +17,12 @@ from jaxica._src.execution.memory import require_memory
 from jaxica._src.pipeline.plan import Given, Plan, working_numbers
 from jaxica._src.result.mixture import Mixture
 from jaxica._src.solvers.joint import SolverChoice
+from jaxica._src.statistics.tiles import Tiles
 from jaxica._src.types import AnyArray
 
 Method = Literal["auto", "phi", "psi", "gamma", "jade", "infomax"]
 Refine = Literal["auto", "cumulant", "likelihood"] | None
+Kind = Literal["cumulant", "spectra", "envelopes"] | Tiles
 
 
 def check_solver(solver: SolverChoice) -> None:
@@ -48,6 +51,43 @@ def _check_count(n_sensors: int, n_sources: int, complex: bool, method: str) -> 
     )
 
 
+def check_statistics(statistics: Kind, n_samples: int, n_sensors: int, least: int) -> None:
+    """A recording of this size must hold at `least` so many tiles."""
+    counts: tuple = statistics if isinstance(statistics, tuple) else ()
+    if len(counts) == 2 and all(isinstance(n, int | np.integer) and n > 0 for n in counts):
+        if math.prod(counts) < least:
+            raise ValueError(f"{statistics} are too few tiles: at least {least} are needed.")
+        least = math.prod(counts)
+    elif not isinstance(statistics, str) or statistics not in ("cumulant", "spectra", "envelopes"):
+        raise ValueError(
+            f"Unknown statistics {statistics!r}: choose 'cumulant', 'spectra', 'envelopes', or "
+            "Tiles(stretches, bands) of positive integers."
+        )
+    if statistics != "cumulant" and n_samples < 2 * n_sensors * least:
+        raise ValueError(
+            f"statistics={statistics!r} needs {2 * n_sensors * least} samples, or {2 * n_sensors} for each "
+            f"of {least} tiles, not {n_samples}."
+        )
+
+
+def _timed_method(method: str, n_sensors: int, n_sources: int, complex: bool) -> str:
+    if method not in ("auto", "phi", "jade"):
+        raise ValueError(f"Time structure takes method='auto', 'phi' or 'jade', not {method!r}.")
+    method = method if method != "auto" else "phi" if n_sources > n_sensors else "jade"
+    if n_sources > (limit := max_sources(n_sensors, complex=complex, method=method)):
+        raise ValueError(
+            f"From the time structure of {n_sensors} sensors, method={method!r} identifies at most {limit} "
+            f"sources, not {n_sources}."
+        )
+    return method
+
+
+def check_n_sources(n_sources: int) -> int:
+    if isinstance(n_sources, bool) or not hasattr(n_sources, "__index__") or operator.index(n_sources) < 1:
+        raise ValueError(f"n_sources must be a positive integer (static under jit), not {n_sources!r}.")
+    return operator.index(n_sources)
+
+
 def make_plan(
     n_sensors: int,
     n_sources: int,
@@ -60,12 +100,16 @@ def make_plan(
     outliers: str | None = None,
     n_samples: int = 0,
     from_moments: bool = False,
+    statistics: Kind = "cumulant",
 ) -> Plan:
     """`n_samples` is 0 for a given cumulant."""
-    complex = dtype.kind == "c"
-    if isinstance(n_sources, bool) or not hasattr(n_sources, "__index__") or operator.index(n_sources) < 1:
-        raise ValueError(f"n_sources must be a positive integer (static under jit), not {n_sources!r}.")
-    n_sources = operator.index(n_sources)
+    complex, n_sources = dtype.kind == "c", check_n_sources(n_sources)
+    check_statistics(statistics, n_samples, n_sensors, n_sources if n_sources > n_sensors else 4)
+    statistics = statistics if isinstance(statistics, str) else Tiles(*map(int, statistics))
+    if statistics != "cumulant":
+        if refine not in (None, "auto") or not whiten:
+            raise ValueError(f"statistics={statistics!r} has its own fit, so it takes no refine or whiten.")
+        method, refine = _timed_method(method, n_sensors, n_sources, complex), None
     if refine not in (None, "auto", "cumulant", "likelihood"):
         raise ValueError(f"Unknown refine {refine!r}: choose None, 'auto', 'cumulant' or 'likelihood'.")
     check_solver(solver)
@@ -88,7 +132,9 @@ def make_plan(
     if refine == "auto":
         refine = None if method in ("jade", "infomax") else "cumulant"
     screen = bool(whiten and outliers)
-    plan = Plan(n_sensors, n_sources, complex, method, refine, bool(whiten), solver, screen, chosen)
+    plan = Plan(
+        n_sensors, n_sources, complex, method, refine, bool(whiten), solver, screen, chosen, statistics
+    )
     require_memory(
         working_numbers(plan, n_samples) * dtype.itemsize // (1 + complex),
         f"method={method!r} with {n_sensors} sensors and {n_sources} sources",

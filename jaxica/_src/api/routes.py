@@ -10,6 +10,7 @@ from jaxica._src.execution.dispatch import over_batch
 from jaxica._src.execution.samples import N_BLOCKS
 from jaxica._src.pipeline.mixtures import from_moments, from_samples, from_statistics
 from jaxica._src.pipeline.plan import FEW_SENSORS, Given, Plan
+from jaxica._src.pipeline.time_structure import from_tiles
 from jaxica._src.result.mixture import Mixture
 from jaxica._src.statistics.central import Statistics, measure
 from jaxica._src.statistics.hermitian import dimension
@@ -60,6 +61,8 @@ def identify_planned(y: AnyArray | Moments, mask: AnyArray | None, given: Given,
             given,
             plan=plan,
         )
+    if plan.timed:
+        return over_batch(from_tiles, batch, y, mask, given, plan=plan)
     if plan.method == "jade" and plan.refine != "likelihood" and read_in_parts(y, mask):
         return over_batch(_from_moments, batch, measured(y, mask, screen=plan.screen), given, plan=plan)
     bulk = N_BLOCKS * dimension(plan.n_axes, plan.complex) ** 2

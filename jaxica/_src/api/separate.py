@@ -10,6 +10,7 @@ from jaxica._src.execution.dispatch import over_batch
 from jaxica._src.likelihood.posterior import posterior_mean
 from jaxica._src.numerics.linalg import product
 from jaxica._src.numerics.precision import as_float, own_settings
+from jaxica._src.pipeline.wiener import wiener_sources
 from jaxica._src.result.mixture import Mixture
 from jaxica._src.result.status import Status
 from jaxica._src.types import AnyArray
@@ -30,6 +31,8 @@ def _separate(y: Array, mixture: Mixture) -> Array:
     if (posterior := mixture.posterior) is not None:
         learnt = posterior.gain @ posterior_mean(posterior.whitener @ x, posterior.columns, posterior.model)
         sources = jnp.where(posterior.improved, learnt, sources)
+    if mixture.noise is not None:
+        sources = wiener_sources(x, ~missing[0], mixture)
     ok = mixture.ok[..., None, None]
     sources = jnp.where(
         mixture.status[..., None, None] == Status.NOT_CONVERGED.value, jax.lax.stop_gradient(sources), sources
@@ -67,12 +70,13 @@ def separate(y: ArrayLike, mixture: Mixture) -> Array:
     """The sources `(..., R, samples)` of `y`, which may be new samples. `mixing @ sources` nears `y - mean`.
 
     The estimate is exact for no more sources than sensors. Beyond, it is the linear one of least mean-square
-    error, or the posterior mean if the mixture was refined by likelihood. A sample that is not finite gives
-    NaN, except in a failed mixture, whose sources are always finite.
+    error, or the posterior mean if the mixture was refined by likelihood. After time structure it is always
+    each tile's Wiener filter. A sample that is not finite gives NaN, except in a failed mixture, whose
+    sources are always finite.
     """
     x = inputs.numeric(y, "y")
     batch = paired(x, mixture)
-    if mixture.posterior is None:
+    if mixture.linear:
         return _separate(x, mixture)
     x = inputs.broadcast(batch, x, x.shape[-2:], "y")
     return over_batch(_separate, batch, x, broadcast_mixture(batch, mixture))

@@ -16,5 +16,7 @@ def exportable(*kinds: type) -> None:
                 kind,
                 serialized_name=name,
                 serialize_auxdata=lambda static: json.dumps(static).encode(),
-                deserialize_auxdata=lambda text: tuple(json.loads(text)),
+                deserialize_auxdata=lambda text: tuple(
+                    tuple(x) if isinstance(x, list) else x for x in json.loads(text)
+                ),
             )

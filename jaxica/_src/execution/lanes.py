@@ -146,14 +146,14 @@ def _scan(equation: Equation, lanes: _Lanes, *args: Array) -> list[Array]:
     return [*last, *stacked]
 
 
-def _calls_lapack(jaxpr: core.Jaxpr) -> bool:
-    return any(e.primitive.name in _LAPACK for e in jaxpr.eqns) or any(
-        map(_calls_lapack, core.subjaxprs(jaxpr))
-    )
+def holds(jaxpr: core.Jaxpr, *names: str) -> bool:
+    """Whether the program, or one within it, has such a primitive."""
+    own = any(e.primitive.name in names for e in jaxpr.eqns)
+    return own or any(holds(inner, *names) for inner in core.subjaxprs(jaxpr))
 
 
 def _while(equation: Equation, lanes: _Lanes, *args: Array) -> list[Array]:
-    if lanes.on_cpu and _calls_lapack(equation.params["body_jaxpr"].jaxpr):
+    if lanes.on_cpu and holds(equation.params["body_jaxpr"].jaxpr, *_LAPACK):
         return one_by_one(equation, lanes.size, *args)  # or finished members would pay for each call
     n_test, n_fixed = equation.params["cond_nconsts"], len(args) - len(equation.outvars)
     own = {i: args[i] for i in range(n_fixed) if varies(args[i], equation.invars[i])}

@@ -11,14 +11,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend import core
 
-from jaxica._src.execution.lanes import on_lanes
+from jaxica._src.execution.lanes import holds, on_lanes
 from jaxica._src.numerics.linalg import take
 from jaxica._src.numerics.precision import own_settings
 
 _TILE_BYTES = 2**28  # for the largest temporary of a tile on an accelerator
 LANES_TILE = 256  # members on a CPU: enough to keep loops full, and few enough to stay in cache
 _LANE_BYTES = 18_000  # for the largest temporary of a member on lanes; beyond it, library calls are faster
-LANES_FROM = 64  # members, below which lanes do not repay their longer compilation
+LANES_FROM = (
+    64  # members, below which lanes do not repay their longer compilation, or a quarter with no loops
+)
 _SAFE_BATCH = 8  # LAPACK batches of this size do not deadlock
 
 
@@ -28,13 +30,6 @@ def _largest_bytes(jaxpr: core.Jaxpr) -> int:
     shapes = [v.aval for v in chain(jaxpr.invars, *stored) if isinstance(v.aval, jax.core.ShapedArray)]
     own = [math.prod(x.shape) * x.dtype.itemsize for x in shapes]
     return max([1, *own, *map(_largest_bytes, core.subjaxprs(jaxpr))])
-
-
-def _branches(jaxpr: core.Jaxpr) -> bool:
-    """Whether the program holds another, which is how it marks work that few members need."""
-    return any(e.primitive.name == "jaxica_tiled" for e in jaxpr.eqns) or any(
-        map(_branches, core.subjaxprs(jaxpr))
-    )
 
 
 def _rows(x: Array, start: Array, count: int) -> Array:
@@ -69,10 +64,12 @@ def run(*args: Array, jaxpr: core.ClosedJaxpr, on_cpu: bool) -> list[Array]:
     largest = _largest_bytes(jaxpr.jaxpr)
     most = LANES_TILE if on_cpu else max(_TILE_BYTES // largest, 1)
     tile = -(-size // -(-size // most))
-    if size >= LANES_FROM and largest <= _LANE_BYTES and not _branches(jaxpr.jaxpr):
+    enough = size >= (LANES_FROM if holds(jaxpr.jaxpr, "while") else LANES_FROM // 4)
+    # A program that holds another marks work that few members need, or that is itself a batch.
+    if enough and largest <= _LANE_BYTES and not holds(jaxpr.jaxpr, "jaxica_tiled"):
         try:
             # An odd number of cache lines, or the rows of a small matrix would compete for the same ones.
-            return _in_tiles(partial(on_lanes, jaxpr, on_cpu), args, 16 * (-(-tile // 16) | 1))
+            return _in_tiles(partial(on_lanes, jaxpr, on_cpu), args, 16 * (-(-tile // 16) | (tile > 64)))
         except Exception as error:  # lanes read what JAX does not promise to keep, so anything may be raised
             logging.getLogger("jaxica").warning("This batch runs the slower, plain way: %r", error)
     if not on_cpu:

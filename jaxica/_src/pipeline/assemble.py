@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
 from jaxica._src.execution.loops import select
 from jaxica._src.likelihood.fit import Refined
@@ -23,7 +23,12 @@ def _without_derivative_unless(smooth: Flag, mixture: Mixture) -> Mixture:
 
 
 def assemble(
-    plan: Plan, statistics: Statistics, found: Estimate, given: Given, refined: Refined | None = None
+    plan: Plan,
+    statistics: Statistics,
+    found: Estimate,
+    given: Given,
+    refined: Refined | None = None,
+    noise: Array | None = None,
 ) -> Mixture:
     """With the white columns B in canonical order, `mixing = backward @ B` and `unmixing = B^+ @ forward`,
     both scaled so that `mixing` has unit columns."""
@@ -44,7 +49,7 @@ def assemble(
     mixture = Mixture(
         mixing=mixing @ order,
         errors=errors,
-        autocumulants=(found.kurtoses * lengths**4) @ (order != 0),
+        autocumulants=(found.kurtoses * lengths**4) @ (order != 0) * (not plan.timed),
         scale=scale,
         mean=frame.origin,
         unmixing=unmixing @ frame.forward,
@@ -62,5 +67,7 @@ def assemble(
         method=plan.method,
         refine=plan.refine,
         whiten=plan.whiten,
+        noise=noise,
+        statistics=plan.statistics,
     )
     return _without_derivative_unless(usable & found.converged, mixture)

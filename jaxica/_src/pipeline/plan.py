@@ -13,6 +13,7 @@ from jaxica._src.solvers.implicit import DENSE_LIMIT
 from jaxica._src.solvers.joint import SolverChoice
 from jaxica._src.statistics.central import Statistics
 from jaxica._src.statistics.hermitian import dimension
+from jaxica._src.statistics.tiles import tiles_for
 from jaxica._src.types import KeyWords, Scalar
 
 _DENSE_SOURCES, _DENSE_ENTRIES = 40, 10**7  # beyond either, the phi system is not formed
@@ -48,11 +49,17 @@ class Plan(NamedTuple):
     """Whether gross outliers are set aside."""
     chosen: bool = False
     """Whether the method was left to the library."""
+    statistics: str | tuple[int, int] = "cumulant"
+
+    @property
+    def timed(self) -> bool:
+        """Whether the statistics are the covariances of tiles."""
+        return self.statistics != "cumulant"
 
     @property
     def inverts(self) -> bool:
         """Whether the method looks for an unmixing matrix, which it does in the R principal axes."""
-        return self.method in ("jade", "infomax")
+        return self.method in ("jade", "infomax") and not self.timed
 
     @property
     def n_axes(self) -> int:
@@ -88,6 +95,18 @@ def working_numbers(plan: Plan, n_samples: int) -> int:
     """Roughly how many floats one mixture needs at the peak."""
     n, r, parts = dimension(plan.n_axes, plan.complex), plan.n_sources, 1 + plan.complex
     blocks = 5 * N_BLOCKS * (n_samples > 0)
+    if plan.timed:
+        count, size = (
+            math.prod(tiles_for(plan.statistics, n_samples, plan.n_sensors, r)),
+            parts * plan.n_sensors * r,
+        )
+        phi = 4 * plan.phi_entries + r**4 + count * n**2 if plan.method == "phi" else 0
+        return (
+            6 * parts * plan.n_sensors * n_samples
+            + 10 * size**2
+            + 5 * count * (r + plan.n_sensors) * size
+            + phi
+        )
     if plan.method == "infomax":
         return parts * (4 * r * n_samples + 4 * blocks * r * plan.n_sensors + 8 * plan.n_sensors**2)
     system = {

@@ -48,7 +48,8 @@ class Mixture:
         estimator: `(...)` an `Estimator` code.
         track: `(..., J, R)` what `init` takes: `mixing`, but with the last start's columns where it failed.
         posterior: the source distributions that `refine="likelihood"` learnt, or `None`.
-        method, refine, whiten: the options as resolved.
+        noise: `(..., J, J)` after time structure, L for the covariance `L L^H` that all the tiles share.
+        method, refine, whiten, statistics: the options as resolved.
     """
 
     mixing: Inexact[Array, "... J R"]
@@ -70,11 +71,18 @@ class Mixture:
     method: str = dataclasses.field(metadata={"static": True})
     refine: str | None = dataclasses.field(metadata={"static": True})
     whiten: bool = dataclasses.field(metadata={"static": True})
+    noise: Inexact[Array, "... J J"] | None = None
+    statistics: str | tuple[int, int] = dataclasses.field(default="cumulant", metadata={"static": True})
 
     @property
     def ok(self) -> Array:
         """True where the answer can be used."""
         return self.status == Status.OK.value
+
+    @property
+    def linear(self) -> bool:
+        """Whether `separate` is the product with `unmixing`."""
+        return self.posterior is None and self.noise is None
 
     def __setstate__(self, state: dict) -> None:
         self.__dict__.update(added_since_version_1(state) | state)

@@ -42,6 +42,7 @@ class Estimator(enum.IntEnum):
     INFOMAX = 4
     LIKELIHOOD = 5
     SOUND = 6
+    TILES = 7
 
 
 class IdentificationWarning(UserWarning):

@@ -41,3 +41,10 @@ def eigenspace(matrix: Array, values: Array, vectors: Array, count: int, groups:
         return vectors @ (1.5 * span - 0.5 * span @ (span.conj().T @ span))  # orthonormal to third order
 
     return with_derivatives(moved, vectors[:, :count], matrix, values, vectors, jnp.asarray(groups))
+
+
+def leading_span(x: Array, count: int) -> Array:
+    """The `eigenspace` of `x x^H` with the largest eigenvalues, found without squaring `x`."""
+    wide = jnp.pad(lax.stop_gradient(x), [(0, 0), (0, max(len(x) - x.shape[1], 0))])
+    vectors, values, _ = jnp.linalg.svd(wide, full_matrices=False)
+    return eigenspace(x @ x.conj().T, values**2, vectors, count)

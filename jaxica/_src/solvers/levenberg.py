@@ -15,12 +15,20 @@ from jaxica._src.solvers.krylov import krylov
 from jaxica._src.types import Count, Flag, Operator, Scalar
 
 
+def _damped(normal: Array | Operator, damping: Scalar, descent: Array) -> tuple[Array, Scalar]:
+    if callable(normal):
+        move = krylov(lambda x: normal(x) + damping * x, descent, 1e-3, 100).x
+    else:
+        move = solve_definite(add_diagonal(normal, damping), descent.ravel()).reshape(descent.shape)
+    return move, (move * (descent + damping * move)).sum()
+
+
 class Problem(NamedTuple):
     """Least squares on data of unit size. Each function takes a point first and the data last."""
 
     cost: Callable[[PyTree, PyTree], Array]
     """The sum of squared residuals."""
-    linearize: Callable[[PyTree, Array, PyTree], tuple[Array, Array | Operator]]
+    linearize: Callable[[PyTree, Array, PyTree], tuple[Array, PyTree]]
     """`-J^T r` and `J^T J`, whose diagonal is of order one, as a matrix or an operator.
 
     Its second argument says that the residual has stopped shrinking fast, where the full Hessian does better.
@@ -28,6 +36,10 @@ class Problem(NamedTuple):
     retract: Callable[[PyTree, Array, PyTree], PyTree]
     final: Callable[[PyTree], Array | bool] = lambda _: True
     """Whether a descent may end at this point."""
+    solve: Callable[[PyTree, Scalar, Array], tuple[Array, Scalar]] = _damped
+    """The step and the fall in cost that it promises, for a `J^T J` of another form."""
+    rounding: float = 4
+    """Of the residual, in units of the precision."""
 
 
 class Fit(NamedTuple):
@@ -58,14 +70,10 @@ def levenberg_marquardt(
         data, tolerance = constants
         eps = epsilon(cost)
         descent, normal = problem.linearize(point, near, data)
-        if callable(normal):
-            move = krylov(lambda x: normal(x) + damping * x, descent, 1e-3, 100).x
-        else:
-            move = solve_definite(add_diagonal(normal, damping), descent.ravel()).reshape(descent.shape)
-        promised = (move * (descent + damping * move)).sum()
+        move, promised = problem.solve(normal, damping, descent)
         trial = problem.retract(point, move, data)
         new = problem.cost(trial, data)
-        blur = 4 * eps * jnp.sqrt(cost)  # the cost's rounding, below which only the promise can be trusted
+        blur = problem.rounding * eps * jnp.sqrt(cost)  # below this, only the promise can be trusted
         gain = (cost - new + blur) / (promised + blur)
         better = gain > 0
         done = (promised <= tolerance * cost + (4 * eps) ** 2) | (better & (new < rounding_level(cost) / 10))

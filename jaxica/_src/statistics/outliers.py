@@ -4,17 +4,19 @@ After whitening, a sample adds `|z|^4 / T` to the fourth moments, whose noise is
 sqrt(T)`.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from jaxica._src.execution.loops import zeros_like_result
 from jaxica._src.execution.samples import N_BLOCKS, cached_length, evened, every, for_each_sample, split
-from jaxica._src.numerics.linalg import nonzero, real_rows, short_sum
+from jaxica._src.numerics.linalg import nonzero, real_rows, short_sum, squared
 from jaxica._src.solvers.implicit import with_derivatives
 from jaxica._src.statistics.frame import Survey, in_frame, survey
 from jaxica._src.types import Count, Flag, Mask, Samples, Scalar
@@ -49,16 +51,16 @@ def does_harm(gone: Float[Array, " K"], energy: Scalar, n_samples: Scalar) -> Fl
     return gone.max() > _limit(energy, n_samples) + _USUAL**2 * _recurring(gone, N_BLOCKS - 2)
 
 
+def _stretches(x: Array) -> Array:
+    return jnp.pad(x, (0, -len(x) % _STRETCH)).reshape(-1, _STRETCH).sum(1)
+
+
 def _bursts(power: Float[Array, " T"], used: Marks, gone: Marks, limit: Scalar) -> Marks:
     """The loud samples of bursts, if together they do harm. A burst is where several samples are `gone`, or a
     stretch twice as loud as any that recurs in the recording."""
-
-    def stretches(x: Array) -> Array:
-        return jnp.pad(x, (0, -len(x) % _STRETCH)).reshape(-1, _STRETCH).sum(1)
-
-    levels = stretches(power * used) / nonzero(stretches(used))
+    levels = _stretches(power * used) / nonzero(_stretches(used))
     recurring = _recurring(split(levels, N_BLOCKS).max(1))
-    burst = jnp.pad((levels > 2 * recurring) | (stretches(gone) >= _STRETCH // 4), 1)
+    burst = jnp.pad((levels > 2 * recurring) | (_stretches(gone) >= _STRETCH // 4), 1)
     near = jnp.repeat(burst[:-2] | burst[1:-1] | burst[2:], _STRETCH)[: len(power)]
     loud = near & used & (power > recurring) & (recurring > 0)
     return loud & (jnp.where(loud, power**2, 0).sum() > limit)
@@ -86,13 +88,8 @@ def _harmful(found: Survey, y: Samples, used: Marks, whole: int) -> tuple[Marks,
     return lax.cond(suspect & enough, remaining, lambda: (used, jnp.array(False)))
 
 
-def screened(y: Samples, mask: Mask, n_axes: int, *, screen: bool, whole: int = 0) -> Screened:
-    """The samples in even blocks, and their survey. `y` may be part of a recording of length `whole`."""
-    y, mask = evened(y, mask)
-    surveyed = jax.jit(partial(survey, n_axes=n_axes))  # traced once
-    if not screen:
-        return Screened(y, mask, surveyed(y, mask), jnp.int32(0))
-    fixed, given = lax.stop_gradient(y), every(y, mask)
+def _rounds(y: Samples, given: Marks, surveyed: Callable[..., Survey], whole: int) -> tuple[Marks, Survey]:
+    fixed = lax.stop_gradient(y)
 
     def step(state: tuple[Count, Flag, Array, Survey]) -> tuple[Count, Flag, Array, Survey]:
         rounds, _, used, _ = state
@@ -103,4 +100,33 @@ def screened(y: Samples, mask: Mask, n_axes: int, *, screen: bool, whole: int = 
 
     blank = zeros_like_result(surveyed, y, given)
     _, _, used, found = lax.while_loop(lambda s: s[1], step, (jnp.array(0), jnp.array(True), given, blank))
+    return used, found
+
+
+def screened(y: Samples, mask: Mask, n_axes: int, *, screen: bool, whole: int = 0) -> Screened:
+    """The samples in even blocks, and their survey. `y` may be part of a recording of length `whole`."""
+    y, mask = evened(y, mask)
+    surveyed = jax.jit(partial(survey, n_axes=n_axes))  # traced once
+    if not screen:
+        return Screened(y, mask, surveyed(y, mask), jnp.int32(0))
+    given = every(y, mask)
+    used, found = _rounds(y, given, surveyed, whole)
     return Screened(y, used, with_derivatives(surveyed, found, y, used), (given & ~used).sum(dtype=jnp.int32))
+
+
+def without_clicks(y: Samples, mask: Mask) -> Marks:
+    """The samples to use where time structure is the signal. Outliers stay if they ring, as after an impact:
+    if their spectrum is three standard errors less flat than that of white noise."""
+    given = every(y, mask)
+    used, found = _rounds(y, given, jax.jit(partial(survey, n_axes=len(y))), 0)
+
+    def rings() -> Flag:
+        z = in_frame(found.frame, found.finite, lax.stop_gradient(y), given)
+        loud = given & ~used | jnp.repeat(_stretches(given & ~used) >= _STRETCH // 4, _STRETCH)[: len(used)]
+        power = squared(jnp.fft.fft(z * loud / nonzero(jnp.abs(z).max())))
+        means = power.mean(1, keepdims=True)
+        flatness = (means * jnp.log(power / nonzero(means) + 1e-6)).mean() / nonzero(means.mean())
+        # The logarithm of white noise's power has this mean and variance, at half as many frequencies.
+        return flatness < -np.euler_gamma - 3 * jnp.sqrt(np.pi**2 / 3 / nonzero(loud.sum()))
+
+    return jnp.where(lax.cond((used != given).any(), rings, lambda: jnp.array(False)), given, used)

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from jaxica._src.execution.memory import piece_bytes
+from jaxica._src.execution.memory import on_a_cpu, piece_bytes
 from jaxica._src.execution.schedule import LANES_FROM, LANES_TILE
 from jaxica._src.execution.sharding import Layout, layout_of, on_shards
 from jaxica._src.execution.threads import n_workers, serial_blas
@@ -81,7 +81,7 @@ def over_batch(kernel: Callable[..., T], batch: tuple[int, ...], *args: PyTree, 
     if total < 2 or layout is not None or is_traced(args):
         result = _whole(kernel, static, depth, layout, args)
         long = layout is None and max(x.size for x in leaves) > _LONG_JOB and not is_traced(result)
-        return _awaited(result) if long and jax.default_backend() == "cpu" else result
+        return _awaited(result) if long and on_a_cpu() else result
     if workers > 1:
         args = jax.tree.map(np.asarray, args)  # views of the same memory
     on_host = sum(x.nbytes for x in jax.tree.leaves(args) if isinstance(x, np.ndarray))

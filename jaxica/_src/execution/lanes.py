@@ -31,8 +31,10 @@ from jaxica._src.execution.lane_rules import (
     widened,
 )
 from jaxica._src.execution.loops import in_turns
+from jaxica._src.execution.platforms import by_platform_p, program_for
 
 _LAPACK = "cholesky", "eigh", "lu", "qr", "svd", "triangular_solve"  # whose batches can deadlock a CPU
+_UNROLLED = 8  # trips of a loop on an accelerator, whose kernels can then fuse
 
 
 class _Lanes(NamedTuple):
@@ -90,7 +92,13 @@ def _call(equation: Equation, lanes: _Lanes, *args: Array) -> list[Array]:
     return _evaluate(jaxpr, lanes, *args)
 
 
+def _by_platform(equation: Equation, lanes: _Lanes, *args: Array) -> list[Array]:
+    return _evaluate(program_for(lanes.on_cpu, **equation.params), lanes, *args)
+
+
 def _inverse_factor(equation: Equation, lanes: _Lanes, x: Array) -> Array:
+    if not lanes.on_cpu and x.shape[-2] > _UNROLLED:  # a library's few launches beat several for each row
+        return by_vmap(equation, lanes.size, x)
     function = jnp.vectorize(eliminated, signature="(n,n)->(n,n)")
     return _for_each(jax.make_jaxpr(function)(equation.invars[0].aval), lanes, x)[0]
 
@@ -142,7 +150,10 @@ def _scan(equation: Equation, lanes: _Lanes, *args: Array) -> list[Array]:
         results = _evaluate(body, lanes, *args[: carried.start], *state, *x)
         return shaped(results[:n_carry]), results[n_carry:]
 
-    last, stacked = lax.scan(step, shaped(args[carried]), args[n_whole:], length, reverse)
+    unroll, state = not lanes.on_cpu and length <= _UNROLLED, shaped(args[carried])
+    if unroll:  # or XLA would fold a constant start for every member while it compiles
+        state = lax.optimization_barrier(state)
+    last, stacked = lax.scan(step, state, args[n_whole:], length, reverse, unroll)
     return [*last, *stacked]
 
 
@@ -168,12 +179,14 @@ def _while(equation: Equation, lanes: _Lanes, *args: Array) -> list[Array]:
         all_widened(args[n_fixed:], equation.outvars, lanes.size),
         own,
         axis=-1,
+        by_shares=lanes.on_cpu,
     )
 
 
 _CONTROL_RULES: dict[str, Rule] = {
     **dict.fromkeys(["checkpoint", "closed_call", "eval_jaxpr", "jit", "remat2"], _call),
     **dict.fromkeys(["custom_jvp_call", "custom_vmap_call"], _call),
+    by_platform_p.name: _by_platform,
     "cond": _cond,
     "custom_linear_solve": _linear_solve,
     inverse_factor_p.name: _inverse_factor,

@@ -13,8 +13,11 @@ from jaxica._src.numerics.linalg import take
 from jaxica._src.numerics.precision import own_settings
 
 T = TypeVar("T")
+Members = tuple[Array, PyTree]  # which are unfinished, and the state
 
 _SHARE, _WIDTH = 8, 32  # a batched loop advances one member in 8 at a time, in multiples of 32
+_LIGHT = 1000  # numbers in a member whose step costs an accelerator little more than its launches
+_FILLING, _STRIDE = 4096, 6  # such members that fill it, and their steps between answers when they are fewer
 _VALID: dict = {"mode": "promise_in_bounds", "wrap_negative_indices": False, "unique_indices": True}
 
 
@@ -28,51 +31,93 @@ def zeros_like_result(function: Callable[..., T], *args: PyTree) -> T:
     return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(function, *args))
 
 
+def _together(
+    unfinished: Callable[[T, PyTree], Array],
+    step: Callable[[T, PyTree], T],
+    axis: int,
+    members: Members,
+    data: PyTree,
+    enough: Array | int,
+    stride: int = 1,
+) -> Members:
+    """Advance all the members, `stride` steps at a time, until few `enough` are unfinished."""
+
+    def advance(_: int, members: Members) -> Members:
+        def kept(new: Array, old: Array) -> Array:
+            return lax.select(lax.broadcast_in_dim(members[0], new.shape, [axis % new.ndim]), new, old)
+
+        state = jax.tree.map(kept, step(members[1], data), members[1])
+        return unfinished(state, data), state
+
+    trip = partial(advance, 0) if stride == 1 else partial(lax.fori_loop, 0, stride, advance)
+    return lax.while_loop(lambda members: members[0].sum() > enough, trip, members)
+
+
+def _moved(tree: PyTree, source: int, target: int) -> PyTree:
+    return jax.tree.map(lambda x: jnp.moveaxis(x, source, target), tree)
+
+
+def _on_a_share(
+    run: Callable[[Members, PyTree], Members], axis: int, members: Members, data: PyTree
+) -> Members:
+    """`run` on a share, the unfinished first. The members lie along the first axis here, and `axis` in it."""
+    chosen = jnp.argsort(~members[0])[: _share(len(members[0]))]
+    few = run(*_moved(jax.tree.map(lambda x: take(x, chosen), (members, data)), 0, axis))
+    return jax.tree.map(lambda x, new: x.at[chosen].set(new, **_VALID), members, _moved(few, axis, 0))
+
+
+def _share(size: int) -> int:
+    return min(size, _WIDTH * max(size // (_SHARE * _WIDTH), 1))
+
+
 def in_turns(
     unfinished: Callable[[T, PyTree], Array],
     step: Callable[[T, PyTree], T],
     state: T,
     data: PyTree,
     axis: int,
+    by_shares: bool,
 ) -> T:
-    """`while unfinished(state, data): state = step(state, data)` for each member along `axis`, 0 or -1.
+    """`while unfinished(state, data): state = step(state, data)` for each member along `axis`, 0 or -1, so
+    that a few hard members do not hold up the rest.
 
-    A share of the members advances together until half of them are done, and waiting ones then take their
-    places. A few hard members therefore do not hold up the rest.
+    `by_shares`, as on a CPU, a share of them advances until half are done, and waiting ones then take their
+    places. On an accelerator, each launch and each answer has a price. So all advance until a share is left,
+    then those until a share of them is, and the last take several steps between answers.
     """
-    active = unfinished(state, data)
-    width = min(len(active), _WIDTH * max(len(active) // (_SHARE * _WIDTH), 1))
+    together, active = partial(_together, unfinished, step, axis), unfinished(state, data)
+    size, width = len(active), _share(len(active))
+    light = all(x.size <= _LIGHT * size for x in jax.tree.leaves(data))
 
-    def run(active: Array, state: T, data: PyTree, *, enough: Array | int) -> tuple[Array, T]:
-        def advance(current: tuple[Array, T]) -> tuple[Array, T]:
-            def kept(new: Array, old: Array) -> Array:
-                return lax.select(lax.broadcast_in_dim(current[0], new.shape, [axis % new.ndim]), new, old)
+    def narrowing(members: Members, data: PyTree) -> Members:
+        if len(members[0]) < (_FILLING if light else size) or width == size:
+            return together(members, data, 0, _STRIDE if light and len(members[0]) < size else 1)
+        members = together(members, data, _share(len(members[0])))
+        return _moved(_on_a_share(narrowing, axis, *_moved((members, data), axis, 0)), 0, axis)
 
-            state = jax.tree.map(kept, step(current[1], data), current[1])
-            return unfinished(state, data), state
+    def turn(members: Members) -> Members:
+        enough = jnp.where(members[0].sum() > width, width // 2, 0)
+        return _on_a_share(partial(together, enough=enough), axis, members, by_member)
 
-        return lax.while_loop(lambda current: current[0].sum() > enough, advance, (active, state))
-
-    if width == len(active):
-        return run(active, state, data, enough=0)[1]
-
-    def moved(tree: PyTree, source: int, target: int) -> PyTree:
-        return jax.tree.map(lambda x: jnp.moveaxis(x, source, target), tree)
-
-    def turn(whole: tuple[Array, T]) -> tuple[Array, T]:
-        chosen = jnp.argsort(~whole[0])[:width]
-        few = jax.tree.map(lambda x: take(x, chosen), (*whole, data))
-        few = run(*moved(few, 0, axis), enough=jnp.where(whole[0].sum() > width, width // 2, 0))
-        return jax.tree.map(lambda x, new: x.at[chosen].set(new, **_VALID), whole, moved(few, axis, 0))
-
-    state, data = moved((state, data), axis, 0)
-    return moved(lax.while_loop(lambda whole: whole[0].any(), turn, (active, state))[1], 0, axis)
+    if not by_shares:
+        return narrowing((active, state), data)[1]
+    if width == size:
+        return together((active, state), data, 0)[1]
+    members, by_member = _moved(((active, state), data), axis, 0)
+    return _moved(lax.while_loop(lambda members: members[0].any(), turn, members)[1], 0, axis)
 
 
-def iterate(unfinished: Callable[[T], Array], step: Callable[[T, PyTree], T], state: T, data: PyTree) -> T:
+def iterate(
+    unfinished: Callable[[T], Array],
+    step: Callable[[T, PyTree], T],
+    state: T,
+    data: PyTree,
+    *,
+    rare: bool = False,
+) -> T:
     """`while unfinished(state): state = step(state, data)`, with no derivative, and `in_turns` under `vmap`.
 
-    `step` must take every traced array from its arguments.
+    `step` must take every traced array from its arguments. If it is `rare`, a batch never takes it whole.
     """
 
     @jax.custom_batching.custom_vmap
@@ -85,7 +130,9 @@ def iterate(unfinished: Callable[[T], Array], step: Callable[[T, PyTree], T], st
         state, data = jax.tree.map(
             lambda x, m: x if m else lax.broadcast(x, (size,)), list(args), list(mapped)
         )
-        state = in_turns(jax.vmap(lambda s, _: unfinished(s)), jax.vmap(step), state, data, axis=0)
+        state = in_turns(
+            jax.vmap(lambda s, _: unfinished(s)), jax.vmap(step), state, data, axis=0, by_shares=rare
+        )
         return state, jax.tree.map(lambda _: True, state)
 
     return loop(*jax.tree.map(lambda x: lax.stop_gradient(jnp.asarray(x, jnp.result_type(x))), (state, data)))
@@ -93,4 +140,6 @@ def iterate(unfinished: Callable[[T], Array], step: Callable[[T, PyTree], T], st
 
 def only_if(needed: Array, step: Callable[[T, PyTree], T], state: T, data: PyTree) -> T:
     """One `step` where it is `needed`. Unlike `lax.cond`, the other members of a batch do not pay for it."""
-    return iterate(lambda s: s[0], lambda s, d: (jnp.array(False), step(s[1], d)), (needed, state), data)[1]
+    return iterate(
+        lambda s: s[0], lambda s, d: (jnp.array(False), step(s[1], d)), (needed, state), data, rare=True
+    )[1]

@@ -9,9 +9,19 @@ from pathlib import Path
 import jax
 
 
+def current_device() -> jax.Device:
+    """Where an array from the host would go."""
+    device = jax.default_device.value
+    return jax.local_devices(backend=device)[0] if device is None or isinstance(device, str) else device
+
+
+def on_a_cpu() -> bool:
+    return current_device().platform == "cpu"
+
+
 @functools.cache
-def _installed() -> int:
-    if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
+def _installed(device: jax.Device) -> int:
+    if limit := (device.memory_stats() or {}).get("bytes_limit"):
         return limit
     limits = []
     with contextlib.suppress(AttributeError, ValueError):  # Windows has no sysconf
@@ -25,8 +35,8 @@ def _installed() -> int:
 def device_memory() -> int:
     """Bytes on the default device. On a CPU, the least of the machine's, its container's, and what `ulimit`
     leaves this process."""
-    limits = [_installed()]
-    if sys.platform == "linux" and jax.default_backend() == "cpu":
+    limits = [_installed(current_device())]
+    if sys.platform == "linux" and on_a_cpu():
         import resource
 
         for kind, field in (resource.RLIMIT_AS, 0), (resource.RLIMIT_DATA, 5):
@@ -46,4 +56,9 @@ def require_memory(n_bytes: int, job: str, remedy: str) -> None:
 
 def piece_bytes() -> int:
     """How much of a batch moves at a time: what a CPU caches, or a share of an accelerator's memory."""
-    return 2**24 if jax.default_backend() == "cpu" else device_memory() // 16
+    return 2**24 if on_a_cpu() else device_memory() // 16
+
+
+def tile_bytes() -> int:
+    """For the largest temporary of a tile on an accelerator. Without one at hand, it is taken to be large."""
+    return 2**31 if on_a_cpu() else device_memory() // 28

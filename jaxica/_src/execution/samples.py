@@ -11,6 +11,7 @@ from jax import Array, lax
 from jaxtyping import PyTree
 
 from jaxica._src.execution.loops import zeros_like_result
+from jaxica._src.execution.platforms import by_platform
 from jaxica._src.numerics.precision import own_settings
 from jaxica._src.types import Mask, Samples
 
@@ -19,14 +20,12 @@ Term = Callable[[PyTree, Samples, Mask], T]
 Grid = tuple[int, int]  # blocks, and chunks in each
 
 N_BLOCKS = 16  # more would give steadier errors, but only for samples that are correlated over less
+_WIDER = 256  # times a CPU's chunk is an accelerator's
 
 
 def cached_length(width: int) -> int:
-    """The samples in a chunk whose temporaries, `width` for each, stay in cache."""
-    return max(
-        (2**16 if jax.default_backend() == "cpu" else 2**24) // width,
-        1024,
-    )
+    """The samples in a chunk whose temporaries, `width` for each, stay in a CPU's cache."""
+    return max(2**16 // width, 1024)
 
 
 def split(x: Array, count: int) -> Array:
@@ -54,12 +53,24 @@ def evened(y: Samples, mask: Mask) -> tuple[Samples, Mask]:
     return jax.vmap(blocks)(y).reshape(len(y), -1), (blocks(mask) & (jnp.arange(length) < share)).ravel()
 
 
+def _in_chunks(function: Callable[..., T], length: int, parameters: PyTree, y: Samples, mask: Mask) -> T:
+    """`function(length, parameters, y, mask)`, with the length of a chunk that suits the platform."""
+    if y.shape[-1] <= length:
+        return function(length, parameters, y, mask)
+    return by_platform(partial(function, length), partial(function, _WIDER * length), parameters, y, mask)
+
+
 def sum_over_samples(term: Term[T], parameters: PyTree, y: Samples, mask: Mask, length: int) -> T:
-    """The sum of `term(parameters, chunk, used)` over chunks of at most this `length`."""
-    n_chunks = -(-y.shape[-1] // length)
-    if n_chunks <= 1:
-        return jax.checkpoint(term)(parameters, y, mask)
-    return jax.tree.map(lambda x: x[0], _chunked(term, (1, n_chunks), parameters, y, mask))
+    """The sum of `term(parameters, chunk, used)` over chunks, which on a CPU have at most this `length`."""
+
+    def total(length: int, parameters: PyTree, y: Samples, mask: Mask) -> T:
+        if y.shape[-1] <= length:
+            return jax.checkpoint(term)(parameters, y, mask)
+        return jax.tree.map(
+            lambda x: x[0], _chunked(term, (1, -(-y.shape[-1] // length)), parameters, y, mask)
+        )
+
+    return _in_chunks(total, length, parameters, y, mask)
 
 
 def sum_over_blocks(
@@ -71,13 +82,16 @@ def sum_over_blocks(
     def chunk(parameters: PyTree, y: Samples, used: Mask) -> T:
         return term(parameters, rows(parameters, y, used), used)
 
-    def at_once(parameters: PyTree, y: Samples) -> T:
+    def at_once(parameters: PyTree, y: Samples, mask: Mask) -> T:
         blocks = split(rows(parameters, y, mask), N_BLOCKS), split(every(y, mask), N_BLOCKS)
         return jax.vmap(term, (None, 0, 0))(parameters, *blocks)
 
-    if y.shape[-1] <= 2 * length:
-        return jax.checkpoint(at_once)(parameters, y)
-    return _chunked(chunk, (N_BLOCKS, -(-y.shape[-1] // (N_BLOCKS * length))), parameters, y, mask)
+    def total(length: int, parameters: PyTree, y: Samples, mask: Mask) -> T:
+        if y.shape[-1] <= 2 * length:
+            return jax.checkpoint(at_once)(parameters, y, mask)
+        return _chunked(chunk, (N_BLOCKS, -(-y.shape[-1] // (N_BLOCKS * length))), parameters, y, mask)
+
+    return _in_chunks(total, length, parameters, y, mask)
 
 
 def _total(term: Callable[[Array, PyTree], T], n_rows: int, shape: Grid, chunks: PyTree = None) -> T:
@@ -125,15 +139,19 @@ def _chunked_jvp(term: Term[T], shape: Grid, primals: PyTree, tangents: PyTree) 
     return jax.jvp(total, primals[:2], tangents[:2])
 
 
-def for_each_sample(function: Callable[[Samples], Array], y: Samples, length: int) -> Array:
-    """`function(y)`, a number for each sample, from chunks of this `length`. It has no reverse derivative."""
-    if y.shape[-1] <= length:
-        return function(y)
+def for_each_sample(
+    function: Callable[[PyTree, Samples], Array], parameters: PyTree, y: Samples, length: int
+) -> Array:
+    """`function(parameters, y)`, a number for each sample, from chunks. It has no reverse derivative."""
 
-    def write(number: Array, result: Array) -> Array:
-        start = jnp.minimum(number * length, y.shape[-1] - length)
-        return lax.dynamic_update_slice(
-            result, function(lax.dynamic_slice_in_dim(y, start, length, 1)), [start]
-        )
+    def each(length: int, parameters: PyTree, y: Samples, _: None) -> Array:
+        def write(number: Array, result: Array) -> Array:
+            start = jnp.minimum(number * length, y.shape[-1] - length)
+            chunk = lax.dynamic_slice_in_dim(y, start, length, 1)
+            return lax.dynamic_update_slice(result, function(parameters, chunk), [start])
 
-    return lax.fori_loop(0, -(-y.shape[-1] // length), write, zeros_like_result(function, y))
+        if y.shape[-1] <= length:
+            return function(parameters, y)
+        return lax.fori_loop(0, -(-y.shape[-1] // length), write, zeros_like_result(function, parameters, y))
+
+    return _in_chunks(each, length, parameters, y, None)

@@ -2,34 +2,44 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import chain
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend import core
 
+from jaxica._src.execution.lane_rules import Variable
 from jaxica._src.execution.lanes import holds, on_lanes
+from jaxica._src.execution.memory import tile_bytes
+from jaxica._src.execution.platforms import by_platform_p, program_for
 from jaxica._src.numerics.linalg import take
 from jaxica._src.numerics.precision import own_settings
 
-_TILE_BYTES = 2**28  # for the largest temporary of a tile on an accelerator
 LANES_TILE = 256  # members on a CPU: enough to keep loops full, and few enough to stay in cache
 _LANE_BYTES = 18_000  # for the largest temporary of a member on lanes; beyond it, library calls are faster
 LANES_FROM = (
     64  # members, below which lanes do not repay their longer compilation, or a quarter with no loops
 )
 _SAFE_BATCH = 8  # LAPACK batches of this size do not deadlock
+_FUSED = "broadcast_in_dim", "convert_element_type", "mul", "select_n", "slice", "stop_gradient"
 
 
-def _largest_bytes(jaxpr: core.Jaxpr) -> int:
-    """Of the arguments and temporaries, less the terms of sums, which are never written out."""
-    stored = (e.outvars for e in jaxpr.eqns if e.primitive.name not in ("broadcast_in_dim", "mul", "slice"))
-    shapes = [v.aval for v in chain(jaxpr.invars, *stored) if isinstance(v.aval, jax.core.ShapedArray)]
-    own = [math.prod(x.shape) * x.dtype.itemsize for x in shapes]
-    return max([1, *own, *map(_largest_bytes, core.subjaxprs(jaxpr))])
+def _bytes(variables: Iterable[Variable]) -> Iterator[int]:
+    shapes = (v.aval for v in variables if isinstance(v.aval, jax.core.ShapedArray))
+    return (math.prod(x.shape) * x.dtype.itemsize for x in shapes)
+
+
+def _largest_bytes(jaxpr: core.Jaxpr, on_cpu: bool) -> int:
+    """Of the temporaries, less views and the terms of sums, which are never written out."""
+    sizes = [1]
+    for e in jaxpr.eqns:
+        chosen = e.primitive is by_platform_p
+        inner = [program_for(on_cpu, **e.params).jaxpr] if chosen else list(core.jaxprs_in_params(e.params))
+        sizes += [_largest_bytes(program, on_cpu) for program in inner]
+        sizes += [] if inner or e.primitive.name in _FUSED else _bytes(e.outvars)
+    return max(sizes)
 
 
 def _rows(x: Array, start: Array, count: int) -> Array:
@@ -59,19 +69,24 @@ def run(*args: Array, jaxpr: core.ClosedJaxpr, on_cpu: bool) -> list[Array]:
     function, size = core.jaxpr_as_fun(jaxpr), len(args[0])
     if size == 0:
         return [jnp.zeros((0, *x.shape), x.dtype) for x in jaxpr.out_avals]
-    if size == 1:
-        return [x[None] for x in function(*(x[0] for x in args))]
-    largest = _largest_bytes(jaxpr.jaxpr)
-    most = LANES_TILE if on_cpu else max(_TILE_BYTES // largest, 1)
+    largest = _largest_bytes(jaxpr.jaxpr, on_cpu)
+    most = LANES_TILE if on_cpu else max(tile_bytes() // largest, 1)
     tile = -(-size // -(-size // most))
-    enough = size >= (LANES_FROM if holds(jaxpr.jaxpr, "while") else LANES_FROM // 4)
+    enough = not on_cpu or size >= (LANES_FROM if holds(jaxpr.jaxpr, "while") else LANES_FROM // 4)
     # A program that holds another marks work that few members need, or that is itself a batch.
-    if enough and largest <= _LANE_BYTES and not holds(jaxpr.jaxpr, "jaxica_tiled"):
+    if (
+        enough
+        and max(largest, *_bytes(jaxpr.jaxpr.invars)) <= _LANE_BYTES
+        and not holds(jaxpr.jaxpr, "jaxica_tiled")
+    ):
         try:
             # An odd number of cache lines, or the rows of a small matrix would compete for the same ones.
-            return _in_tiles(partial(on_lanes, jaxpr, on_cpu), args, 16 * (-(-tile // 16) | (tile > 64)))
+            width = 16 * (-(-tile // 16) | (tile > 64)) if on_cpu else tile
+            return _in_tiles(partial(on_lanes, jaxpr, on_cpu), args, width)
         except Exception as error:  # lanes read what JAX does not promise to keep, so anything may be raised
             logging.getLogger("jaxica").warning("This batch runs the slower, plain way: %r", error)
+    if size == 1:
+        return [x[None] for x in function(*(x[0] for x in args))]
     if not on_cpu:
         return _in_tiles(jax.vmap(function), args, tile)
     # Taking one member copies it. For a few long recordings, that is more than all their temporaries.

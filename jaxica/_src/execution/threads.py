@@ -9,14 +9,14 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from importlib.util import find_spec
 
-import jax
+from jaxica._src.execution.memory import on_a_cpu
 
 _lock, _limits = threading.Lock(), contextlib.ExitStack()
 _n_callers = 0
 
 
 def n_workers() -> int:
-    if jax.default_backend() != "cpu":
+    if not on_a_cpu():
         return 1
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 

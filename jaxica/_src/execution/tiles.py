@@ -18,6 +18,7 @@ from jax.interpreters import ad, batching, mlir
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
+from jaxica._src.execution.platforms import with_fixed
 from jaxica._src.execution.schedule import run
 from jaxica._src.execution.sharding import layout_of, on_shards
 from jaxica._src.numerics.precision import own_settings
@@ -82,16 +83,6 @@ def _batch(
     return results, [0] * len(results)
 
 
-def _restrict(jaxpr: core.ClosedJaxpr, fixed: Sequence[Array | None]) -> Callable[..., list[Array]]:
-    """`jaxpr` as a function of the arguments that are `None` in `fixed`."""
-
-    def function(*free: Array) -> list[Array]:
-        rest = iter(free)
-        return core.jaxpr_as_fun(jaxpr)(*(next(rest) if x is None else x for x in fixed))
-
-    return function
-
-
 @own_settings
 def _jvp(args: Sequence[Array], tangents: Sequence[Array], *, jaxpr: core.ClosedJaxpr) -> tuple[list, list]:
     moving = [not isinstance(t, ad.Zero) for t in tangents]
@@ -99,7 +90,9 @@ def _jvp(args: Sequence[Array], tangents: Sequence[Array], *, jaxpr: core.Closed
     traced: dict[str, Any] = {}
 
     def forward(*member: Array) -> tuple[list[Array], list[Array | None]]:
-        function = _restrict(jaxpr, [None if m else x for x, m in zip(member, moving, strict=True)])
+        function = with_fixed(
+            core.jaxpr_as_fun(jaxpr), [None if m else x for x, m in zip(member, moving, strict=True)]
+        )
         results, linear = jax.linearize(function, *(x for x, m in zip(member, moving, strict=True) if m))
         residuals, traced["linear"] = jax.tree.flatten(linear)
         # A residual that is an argument (the samples, above all) is passed on and not copied.
@@ -123,7 +116,7 @@ def _transpose(cotangents: Sequence[Array], *args: Array, jaxpr: core.ClosedJaxp
     shapes = [x for x, k in zip(jaxpr.in_avals, known, strict=True) if k is None]
 
     def pull(fixed: list[Array | None], member: list[Array]) -> tuple[Array, ...]:
-        return jax.linear_transpose(_restrict(jaxpr, fixed), *shapes)(member)
+        return jax.linear_transpose(with_fixed(core.jaxpr_as_fun(jaxpr), fixed), *shapes)(member)
 
     pulled = iter(_map(pull, known, [ad.instantiate_zeros(x) for x in cotangents]))
     return [next(pulled) if x is None else None for x in known]

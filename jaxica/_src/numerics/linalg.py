@@ -55,13 +55,17 @@ def transformed(a: Array, x: Array) -> Array:
     return from_real_rows(real_matrix(a) @ real_rows(x), x)
 
 
+def from_real_products(real: Array, like: Array) -> tuple[Array, Array]:
+    """`x y^H` and `x y^T`, from the product of their `real_rows`."""
+    if not jnp.iscomplexobj(like):
+        return real, real
+    (rr, ri), (ir, ii) = (jnp.split(half, 2, -1) for half in jnp.split(real, 2, -2))
+    return lax.complex(rr + ii, ir - ri), lax.complex(rr - ii, ir + ri)
+
+
 def inner_products(x: Array, y: Array) -> tuple[Array, Array]:
     """`x y^H` and `x y^T` for long rows."""
-    if not jnp.iscomplexobj(x):
-        return (x @ y.T,) * 2
-    real, n, m = real_rows(x) @ real_rows(y).T, len(x), len(y)
-    rr, ri, ir, ii = real[:n, :m], real[:n, m:], real[n:, :m], real[n:, m:]
-    return lax.complex(rr + ii, ir - ri), lax.complex(rr - ii, ir + ri)
+    return from_real_products(real_rows(x) @ real_rows(y).T, x)
 
 
 def inner(x: Array, y: Array) -> Array:

@@ -126,7 +126,7 @@ def measure(kept: Screened) -> Statistics:
 def sample_cumulant(y: Samples, mask: Mask) -> Inexact[Array, "J J J J"]:
     """In the sensors' own axes, where NaN among the samples gives NaN."""
     count, keep = count_of(y, mask), jnp.array(True)
-    mean = mean_of(y, mask, count)
+    mean = mean_of(y, mask)
     identity = jnp.eye(len(y), dtype=mean.dtype)
     frame = Frame(mean, identity, identity, jnp.zeros_like(mean.real))
     covariance, pseudo, fourth, _ = mean_products(Survey(frame, count, keep), y, mask, blocks=False)

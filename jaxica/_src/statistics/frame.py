@@ -1,27 +1,34 @@
 """Coordinates in which fourth powers are safe to add up, whatever the offset, units and conditioning."""
 
+from functools import partial, reduce
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Inexact
 
+from jaxica._src.execution.platforms import by_platform
+from jaxica._src.execution.reductions import few_rows, pair_products, reduced_sums
 from jaxica._src.execution.samples import cached_length, every, sum_over_samples
 from jaxica._src.numerics.linalg import (
+    from_real_products,
     from_real_rows,
-    inner,
     nonzero,
+    real_matrix,
     real_rows,
     safe_sqrt,
+    take,
     transformed,
 )
 from jaxica._src.numerics.precision import as_float, epsilon, float_type
 from jaxica._src.solvers.eigenspace import eigenspace, spectrum
+from jaxica._src.statistics.hermitian import positions
 from jaxica._src.types import Flag, Mask, Samples, Scalar, Square
 
 _WEAKEST = 1e-9  # variance, relative to the sensors', below which a direction is rounding at any precision
 _STEPS = 1, 0.1, 0.01, 1e-3, 1e-4, 1e-5, 1e-6, 2**-7, 2**-15  # decimals, and sound of 8 and 16 bits
-_PROBES = 64  # samples that are tried against them
+_PROBES = 64  # samples that are tried against them, and that give a rough mean
 
 
 class Frame(NamedTuple):
@@ -52,20 +59,55 @@ def count_of(y: Samples, mask: Mask) -> Array:
     return jnp.asarray(y.shape[-1] if mask is None else mask.sum(), jnp.finfo(float_type(y.dtype)).dtype)
 
 
-def mean_of(y: Samples, mask: Mask, count: Scalar) -> Array:
-    # Summing offsets from a sample keeps the digits of the mean, and gives a constant sensor no variance.
+def _centred_rows(y: Samples, origin: Array, used: Mask) -> list[Array]:
+    """The `real_rows` of `centred`, apart, so that an accelerator fuses them with whatever follows."""
+    parts = (jnp.real, jnp.imag)[: 1 + jnp.iscomplexobj(y)]
+    rows = [part(as_float(y[k])) - part(origin[k]) for part in parts for k in range(len(y))]
+    return rows if used is None else [jnp.where(used, row, 0) for row in rows]
+
+
+def rows_in_frame(found: Survey, y: Samples, used: Mask) -> list[Array]:
+    """The same for `in_frame`."""
+    x = _centred_rows(y, found.frame.origin, found.finite if used is None else used & found.finite)
+    return [reduce(jnp.add, map(jnp.multiply, weights, x)) for weights in real_matrix(found.frame.forward)]
+
+
+def _probes(y: Samples, mask: Mask) -> tuple[Samples, Array]:
+    """A few samples in use from all along the recording, and one that is sure to be if any is."""
+    used = every(y, mask)
+    index = jnp.append(jnp.argmax(used), np.linspace(0, y.shape[-1] - 1, _PROBES - 1).astype(int))
+    return lax.stop_gradient(take(y, np.s_[:], index)), take(used, index)
+
+
+def mean_of(y: Samples, mask: Mask) -> Array:
+    """Offsets from a sample keep the digits of the mean, and give a constant sensor no variance."""
     first = lax.stop_gradient(as_float(y[:, 0 if mask is None else jnp.argmax(mask)]))
-    first = jnp.where(count > 0, first, 0)
+    first = first if mask is None else jnp.where(mask.any(), first, 0)
     offset = sum_over_samples(
         lambda o, x, used: real_rows(centred(x, o, used)).sum(1), first, y, mask, cached_length(len(y))
     )
-    return first + from_real_rows(offset / nonzero(count), first)
+    return first + from_real_rows(offset / nonzero(count_of(y, mask)), first)
+
+
+def _low_sums(origin: Array, y: Samples, mask: Mask) -> tuple[Array, Array]:
+    """The sums of x and of `x x^T`, for the `real_rows` x of the samples less the `origin`."""
+
+    def sums(origin: Array, y: Samples, used: Mask) -> tuple[Array, Array]:
+        x = real_rows(centred(y, origin, used))
+        return x.sum(1), x @ x.T
+
+    def fused(origin: Array, y: Samples, used: Mask) -> tuple[Array, Array]:
+        totals = reduced_sums(lambda x: [*x, *pair_products(x)], _centred_rows(y, origin, used))
+        n = len(real_rows(origin))
+        return totals[:n], take(totals, n + positions(n))
+
+    chunked = partial(sum_over_samples, sums, length=cached_length(len(y)))
+    return by_platform(chunked, fused if few_rows(y) else chunked, origin, y, mask)
 
 
 def _grid(y: Samples, mask: Mask) -> Array:
-    """For each sensor, the coarsest of `_STEPS` that a few of its samples are all multiples of, or zero."""
-    stride = -(-y.shape[-1] // _PROBES)
-    x = jnp.where(every(y, mask)[::stride], as_float(y[:, ::stride]).real, 0)
+    """For each sensor, the coarsest of `_STEPS` that these samples are all multiples of, or zero."""
+    x = jnp.where(every(y, mask), as_float(y).real, 0)
     steps = jnp.asarray(_STEPS, x.dtype)[:, None]
     multiples = x / steps[..., None]
     whole = (jnp.abs(multiples - jnp.round(multiples)) <= 4 * epsilon(x) * jnp.abs(multiples)).all(-1)
@@ -102,18 +144,15 @@ def principal_frame(mean: Array, covariance: Square, rounding: Array, n_axes: in
 
 
 def survey(y: Samples, mask: Mask, n_axes: int) -> Survey:
-    count = count_of(y, mask)
-    mean = mean_of(y, mask, count)
-    finite = jnp.isfinite(mean).all()
-
-    def products(origin: tuple[Array, Array], x: Array, used: Mask) -> Array:
-        x = centred(x, origin[0], origin[1] if used is None else used & origin[1])
-        return inner(x, x)
-
-    covariance = sum_over_samples(products, (mean, finite), y, mask, cached_length(len(y))) / nonzero(count)
-    finite &= jnp.isfinite(covariance).all()
-    mean, covariance = jnp.where(finite, mean, 0), jnp.where(finite, covariance, 0)
-    rounding = _rounding(*lax.stop_gradient((y, mask, mean, covariance)))
+    count, probes = count_of(y, mask), _probes(y, mask)
+    rough = mean_of(*probes)
+    offset, products = (x / nonzero(count) for x in _low_sums(rough, y, mask))
+    finite = jnp.isfinite(products).all()
+    offset, products = jnp.where(finite, offset, 0), jnp.where(finite, products, 0)
+    mean = rough + from_real_rows(offset, rough)
+    covariance = from_real_products(products - offset[:, None] * offset, y)[0]
+    mean = jnp.where(finite, mean, 0)
+    rounding = _rounding(*probes, *lax.stop_gradient((mean, covariance)))
     return Survey(principal_frame(mean, covariance, rounding, n_axes), count, finite)
 
 

@@ -5,7 +5,7 @@ sqrt(T)`.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple, TypeAlias
 
 import jax
@@ -14,11 +14,13 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
-from jaxica._src.execution.loops import zeros_like_result
+from jaxica._src.execution.loops import iterate, only_if, zeros_like_result
+from jaxica._src.execution.platforms import by_platform
+from jaxica._src.execution.reductions import few_rows
 from jaxica._src.execution.samples import N_BLOCKS, cached_length, evened, every, for_each_sample, split
 from jaxica._src.numerics.linalg import nonzero, real_rows, short_sum, squared
 from jaxica._src.solvers.implicit import with_derivatives
-from jaxica._src.statistics.frame import Survey, in_frame, survey
+from jaxica._src.statistics.frame import Survey, in_frame, rows_in_frame, survey
 from jaxica._src.types import Count, Flag, Mask, Samples, Scalar
 
 Marks: TypeAlias = Bool[Array, " T"]
@@ -55,43 +57,61 @@ def _stretches(x: Array) -> Array:
     return jnp.pad(x, (0, -len(x) % _STRETCH)).reshape(-1, _STRETCH).sum(1)
 
 
-def _bursts(power: Float[Array, " T"], used: Marks, gone: Marks, limit: Scalar) -> Marks:
-    """The loud samples of bursts, if together they do harm. A burst is where several samples are `gone`, or a
-    stretch twice as loud as any that recurs in the recording."""
+def _levels(power: Float[Array, " T"], used: Marks) -> tuple[Array, Scalar]:
+    """The power of each stretch, and the highest that recurs in the recording."""
     levels = _stretches(power * used) / nonzero(_stretches(used))
-    recurring = _recurring(split(levels, N_BLOCKS).max(1))
-    burst = jnp.pad((levels > 2 * recurring) | (_stretches(gone) >= _STRETCH // 4), 1)
+    return levels, _recurring(split(levels, N_BLOCKS).max(1))
+
+
+def _remaining(used: Marks, data: tuple[Array, Scalar, Scalar]) -> Marks:
+    """Without the samples whose power is gross, nor the loud samples of bursts if together they do harm. A
+    burst is where several samples are gross, or a stretch twice as loud as any that recurs."""
+    power, gross, limit = data
+    rest = used & (power <= gross)
+    levels, recurring = _levels(power, rest)
+    burst = jnp.pad((levels > 2 * recurring) | (_stretches(used & ~rest) >= _STRETCH // 4), 1)
     near = jnp.repeat(burst[:-2] | burst[1:-1] | burst[2:], _STRETCH)[: len(power)]
-    loud = near & used & (power > recurring) & (recurring > 0)
-    return loud & (jnp.where(loud, power**2, 0).sum() > limit)
+    loud = near & rest & (power > recurring) & (recurring > 0)
+    return rest & ~(loud & (jnp.where(loud, power**2, 0).sum() > limit))
+
+
+def _powers(found: Survey, y: Samples) -> Float[Array, " T"]:
+    """`|z|^2`."""
+
+    def at_once(found: Survey, x: Samples) -> Array:
+        squares = real_rows(in_frame(found.frame, found.finite, x, None)) ** 2
+        return short_sum(squares) if len(squares) <= 16 else squares.sum(0)
+
+    def fused(found: Survey, x: Samples) -> Array:
+        return reduce(jnp.add, (row * row for row in rows_in_frame(found, x, None)))
+
+    chunked = partial(for_each_sample, at_once, length=cached_length(len(y)))
+    return by_platform(chunked, fused if few_rows(y) else chunked, found, y)
 
 
 def _harmful(found: Survey, y: Samples, used: Marks, whole: int) -> tuple[Marks, Flag]:
     """The samples that remain, and whether any have gone."""
-
-    def squared_norm(x: Samples) -> Array:
-        squares = real_rows(in_frame(found.frame, found.finite, x, None)) ** 2
-        return short_sum(squares) if len(squares) <= 16 else squares.sum(0)
-
-    power = jnp.where(used, for_each_sample(squared_norm, y, cached_length(len(y))), 0)
+    power = jnp.where(used, _powers(found, y), 0)
     by_block = (split(power, N_BLOCKS) ** 2).sum(1)
     limit = _limit(by_block.sum(), found.n_samples, whole)
 
-    def remaining() -> tuple[Array, Flag]:
-        usual = _recurring(split(power, N_BLOCKS).max(1), N_BLOCKS - 2)  # a sparse source peaks all along
-        rest = used & ~((power**2 > limit) & (power > _USUAL * usual))
-        rest &= ~_bursts(power, rest, used & ~rest, limit)
+    suspect = jnp.maximum(power.max() ** 2, by_block.max() - _recurring(by_block)) > limit
+    suspect &= found.n_samples >= N_BLOCKS * len(found.frame.forward)  # or every sample weighs too much
+
+    def looked_at() -> tuple[Marks, Flag]:
+        peaks, (levels, recurring) = split(power, N_BLOCKS).max(1), _levels(power, used)
+        gross = jnp.maximum(
+            limit**0.5, _USUAL * _recurring(peaks, N_BLOCKS - 2)
+        )  # sparse ones peak all along
+        likely = suspect & ((peaks.max() > gross) | (levels.max() > 2 * recurring))
+        rest = only_if(likely, _remaining, used, (power, gross, limit))
         return rest, (rest != used).any()
 
-    suspect = jnp.maximum(power.max() ** 2, by_block.max() - _recurring(by_block)) > limit
-    enough = found.n_samples >= N_BLOCKS * len(found.frame.forward)  # or every sample weighs too much
-    return lax.cond(suspect & enough, remaining, lambda: (used, jnp.array(False)))
+    return lax.cond(suspect, looked_at, lambda: (used, jnp.array(False)))
 
 
 def _rounds(y: Samples, given: Marks, surveyed: Callable[..., Survey], whole: int) -> tuple[Marks, Survey]:
-    fixed = lax.stop_gradient(y)
-
-    def step(state: tuple[Count, Flag, Array, Survey]) -> tuple[Count, Flag, Array, Survey]:
+    def step(state: tuple[Count, Flag, Array, Survey], fixed: Samples) -> tuple[Count, Flag, Array, Survey]:
         rounds, _, used, _ = state
         found = surveyed(fixed, used)
         rest, again = _harmful(found, fixed, used, whole)
@@ -99,7 +119,7 @@ def _rounds(y: Samples, given: Marks, surveyed: Callable[..., Survey], whole: in
         return rounds + 1, again, jnp.where(again, rest, used), found
 
     blank = zeros_like_result(surveyed, y, given)
-    _, _, used, found = lax.while_loop(lambda s: s[1], step, (jnp.array(0), jnp.array(True), given, blank))
+    _, _, used, found = iterate(lambda s: s[1], step, (jnp.array(0), jnp.array(True), given, blank), y)
     return used, found
 
 

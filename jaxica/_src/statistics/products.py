@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -10,20 +11,23 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Inexact
 
-from jaxica._src.execution.samples import cached_length, every, sum_over_blocks, sum_over_samples
-from jaxica._src.numerics.linalg import fused_sum, inner_products, nonzero, take
+from jaxica._src.execution.platforms import by_platform
+from jaxica._src.execution.reductions import MOST_SUMS, few_rows, pair_products, reduced_sums
+from jaxica._src.execution.samples import (
+    N_BLOCKS,
+    cached_length,
+    every,
+    split,
+    sum_over_blocks,
+    sum_over_samples,
+)
+from jaxica._src.numerics.linalg import from_real_products, fused_sum, inner_products, nonzero, take
 from jaxica._src.numerics.precision import own_settings
-from jaxica._src.statistics.frame import Survey, count_of, in_frame
+from jaxica._src.statistics.frame import Survey, count_of, in_frame, rows_in_frame
 from jaxica._src.statistics.hermitian import dimension, outer, positions, triangle
 from jaxica._src.types import Mask, Samples
 
 _FEW = 8  # rows, up to which their triple products are cheap to form
-
-
-def _inner(left: Array, right: Array) -> Array:
-    if jax.default_backend() != "cpu" and len(left) <= 16:
-        return (left[:, None] * right).sum(-1)  # one fused kernel: the pairs never reach device memory
-    return left @ right.T
 
 
 def _kin(n: int) -> np.ndarray:
@@ -36,7 +40,7 @@ def _fourth_sums(z: Array) -> Array:
     """Enough sums over the columns of `z` for `_fourth_matrix`, and if it is real for `z @ z.T`."""
     if jnp.iscomplexobj(z):
         pairs = outer(z)
-        return _inner(pairs, pairs)
+        return pairs @ pairs.T
     return _real_sums(z) if len(z) > _FEW else _few_real_sums(z)
 
 
@@ -45,7 +49,7 @@ def _real_sums(z: Array) -> Array:
     # Rows of ones fill the last vector of the product, which is then faster and has the second order too.
     padded = np.resize(kin, len(kin) // 4 * 4 + 4)
     right = jnp.where(np.arange(len(padded))[:, None] < len(kin), take(z, i[padded]) * take(z, j[padded]), 1)
-    return _inner(take(z, i) * take(z, j), right)[:, : len(kin) + 1]
+    return (take(z, i) * take(z, j) @ right.T)[:, : len(kin) + 1]
 
 
 def _factors(n: int) -> np.ndarray:
@@ -58,7 +62,7 @@ def _factors(n: int) -> np.ndarray:
 def _few_real_sums(z: Array) -> Array:
     """For a short block of very few rows, a loop over the distinct products beats a library's call."""
     n = len(z)
-    if n > 4 or z.shape[1] > 768 or jax.default_backend() != "cpu":
+    if n > 4 or z.shape[1] > 768:
         return _real_sums(z)
     z = jnp.pad(z, [(0, 0), (0, -z.shape[1] % 16)]).reshape(n, -1, 16)
     factors, which = np.unique(np.sort(_factors(n), 0).reshape(4, -1), axis=1, return_inverse=True)
@@ -78,7 +82,7 @@ def _few_real_sums_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[A
     others = np.sort([np.delete(factors, k, 0) for k in range(4)], 1).transpose(1, 0, 2, 3)
     triples, which = np.unique(others.reshape(3, -1), axis=1, return_inverse=True)
     a, b, c = (jnp.where((k < n)[:, None], take(z, k % n), 1) for k in triples)
-    sums = take(_inner(change, a * b * c), factors % n, which.reshape(factors.shape))
+    sums = take(change @ (a * b * c).T, factors % n, which.reshape(factors.shape))
     return _few_real_sums(z), jnp.where(factors < n, sums, 0).sum(0)
 
 
@@ -112,26 +116,71 @@ class Products(NamedTuple):
     share: Float[Array, "..."]
 
 
-def mean_products(
-    found: Survey, y: Samples, mask: Mask, *, affine: bool = False, blocks: bool = True
-) -> Products:
-    """Of each of the `blocks`, or of all samples. x is z in the frame, or `(1, z)` if `affine`."""
+def _chunked_sums(found: Survey, y: Samples, mask: Mask, *, affine: bool, blocks: bool) -> Products:
     n, complex = len(found.frame.forward) + affine, jnp.iscomplexobj(y)
 
     def rows(found: Survey, y: Samples, used: Mask) -> Array:
         z = in_frame(found.frame, found.finite, y, used)
         return jnp.concatenate([every(y, used).astype(z.dtype)[None], z]) if affine else z
 
-    def sums(_: Survey, x: Samples, used: Mask) -> tuple[Array, ...]:
+    def sums(_: Survey, x: Samples, used: Mask) -> Products:
         fourth = _fourth_sums(x)
-        second = inner_products(x, x) if complex else [take(fourth[:, -1], positions(n))] * 2
-        return *second, fourth, count_of(x, used)
+        second = inner_products(x, x) if complex else (take(fourth[:, -1], positions(n)),) * 2
+        return Products(*second, fourth, count_of(x, used))
 
     length = cached_length(dimension(n, complex))
     if blocks:
         totals = sum_over_blocks(rows, sums, found, y, mask, length)
     else:
         totals = sum_over_samples(lambda p, y, used: sums(p, rows(p, y, used), used), found, y, mask, length)
-    covariance, pseudo, fourth, share = (x / nonzero(found.n_samples) for x in totals)
     matrix = functools.partial(_fourth_matrix, n=n, complex=complex)
-    return Products(covariance, pseudo, (jax.vmap(matrix) if share.ndim else matrix)(fourth), share)
+    return totals._replace(fourth=(jax.vmap(matrix) if blocks else matrix)(totals.fourth))
+
+
+def _distinct(n: int, complex: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs of coordinates of `outer` whose products differ, and which of them each pair has."""
+    size = dimension(n, complex)
+    a, b = np.indices((size, size)).reshape(2, -1)
+    i, j, _ = triangle(n)
+    factors = np.sort([a, b] if complex else [i[a], j[a], i[b], j[b]], 0)
+    _, first, which = np.unique(factors, axis=1, return_index=True, return_inverse=True)
+    return np.stack([a[first], b[first]], 1), which.reshape(size, size)
+
+
+def _fused_sums(found: Survey, y: Samples, mask: Mask, *, affine: bool, blocks: bool) -> Products:
+    """The same with no temporary as long as the samples, for an accelerator."""
+    n, complex, rows = len(found.frame.forward) + affine, jnp.iscomplexobj(y), rows_in_frame(found, y, mask)
+    (wanted, which), used = _distinct(n, complex), every(y, mask).astype(rows[0].dtype)
+    if affine:
+        rows = [used, *rows[: n - 1], *[0 * used] * complex, *rows[n - 1 :]]
+    *rows, used = (split(row, N_BLOCKS) if blocks else row for row in (*rows, used))
+
+    def terms(x: Sequence[Array]) -> list[Array]:
+        pairs = second = pair_products(x)
+        if complex:
+            pairs = [
+                (x[i] + x[n + i]) * x[j] + (x[n + i] - x[i]) * x[n + j] for i in range(n) for j in range(n)
+            ]
+        return [pairs[a] * pairs[b] for a, b in wanted.tolist()] + second
+
+    sums, weight = (
+        reduced_sums(terms, rows),
+        1 if complex else np.outer(*[triangle(n)[2]] * 2),
+    )
+    second = from_real_products(sums[..., len(wanted) + positions(n * (1 + complex))], y)
+    return Products(*second, sums[..., which] * jnp.asarray(weight, sums.dtype), used.sum(-1))
+
+
+def mean_products(
+    found: Survey, y: Samples, mask: Mask, *, affine: bool = False, blocks: bool = True
+) -> Products:
+    """Of each of the `blocks`, or of all samples. x is z in the frame, or `(1, z)` if `affine`."""
+    n, complex = len(found.frame.forward) + affine, jnp.iscomplexobj(y)
+    few = few_rows(y) and len(_distinct(n, complex)[0]) <= MOST_SUMS
+    ways = (
+        functools.partial(f, affine=affine, blocks=blocks)
+        for f in (_chunked_sums, _fused_sums if few else _chunked_sums)
+    )
+    return Products(
+        *(x / nonzero(found.n_samples) for x in by_platform(next(ways), next(ways), found, y, mask))
+    )

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import Float
 
 from jaxica._src.execution.definite import inverse_factor
 from jaxica._src.fit import model
@@ -19,7 +20,7 @@ from jaxica._src.numerics.linalg import (
 from jaxica._src.numerics.precision import epsilon
 from jaxica._src.solvers.krylov import krylov
 from jaxica._src.statistics import hermitian
-from jaxica._src.statistics.central import Statistics
+from jaxica._src.statistics.central import Blocks, Statistics
 from jaxica._src.types import PerSource, Scalar
 from jaxica._src.uncertainty.blocks import SIGNIFICANT, Errors, recurs, turns, variance
 
@@ -64,6 +65,20 @@ def _split_variance(terms: Terms, moves: Array, shares: Array) -> PerSource:
     return variance(changes**2, shares)
 
 
+def _pulls(terms: Terms, goal: Goal, blocks: Blocks) -> tuple[Float[Array, "K d R"], Float[Array, " K"]]:
+    """What the residual, and then each block's change of the target, pulls on the fit, and their squared
+    sizes. The changes stay in the blocks' own axes, and the maps come to them."""
+    (cumulant, weight, _), columns, changes = goal.target, terms.columns, blocks.moves()[1] / goal.size
+    b, lifted = model.features(columns, goal.target), hermitian.lift(blocks.axes)
+    residual, lifted = cumulant - (b * terms.kurtoses) @ b.T, lifted if weight is None else weight @ lifted
+    own, back = (residual @ b, lifted) if weight is None else (weight @ (residual @ b), weight @ lifted)
+    images = jnp.concatenate([own[None], back @ (changes @ (lifted.T @ b))])
+    matrices = hermitian.unpack(images.swapaxes(0, 1), jnp.iscomplexobj(columns))
+    pulls = 4 * real_rows((matrices * columns[:, None]).sum(1)).swapaxes(0, 1)
+    seen = changes @ (lifted.T @ lifted)
+    return pulls, jnp.concatenate([squared(residual).sum()[None], (seen * seen.mT).sum((1, 2))])
+
+
 def sampled_errors(
     terms: Terms, goal: Goal, statistics: Statistics, margin: Scalar | float, freedom: Scalar
 ) -> Errors:
@@ -74,15 +89,7 @@ def sampled_errors(
     """
     target, blocks = _unbiased(goal.target), statistics.blocks
     assert blocks is not None
-    lifted = hermitian.lift(blocks.axes)
-    lifted = lifted if target.weight is None else target.weight @ lifted
-    changes = lifted @ blocks.moves()[1] @ lifted.T / goal.size
-    b, back = jax.vjp(
-        lambda x: model.features(from_real_rows(x, terms.columns), target), real_rows(terms.columns)
-    )
-    residual = target.cumulant - (b * terms.kurtoses) @ b.T
-    changes = jnp.concatenate([residual[None], changes])
-    pulls = 2 * jax.vmap(back)(changes @ b)[0]
+    pulls, sizes = _pulls(terms, goal, blocks)
     normal = model.linearize(terms, None, target)[1]
     if callable(normal):
         steps = jax.vmap(lambda pull: krylov(normal, pull, 1e-2, 30).x)(pulls)
@@ -92,11 +99,10 @@ def sampled_errors(
         steps = (pulls.reshape(len(pulls), -1) @ half.T @ half).reshape(pulls.shape)
         doubt = ((4 * (half.reshape(-1, *pulls.shape[1:]) * real_rows(terms.columns)).sum(1)) ** 2).sum(0)
 
-    sizes = squared(changes).sum((1, 2))
     left = jnp.maximum(sizes - (steps * pulls).sum((1, 2)), 0)
     predicted = variance(left[1:] + 1e-3 * sizes[1:], blocks.shares)
     usual = predicted * (1 + jnp.sqrt(2 / freedom))  # one deviation of chance is no sign of a wrong model
-    misfit = jnp.maximum(left[0] / (usual + epsilon(b) ** 2), 1)
+    misfit = jnp.maximum(left[0] / (usual + epsilon(left) ** 2), 1)
     moves = _moves(steps, terms)
     turned = turns(moves, terms.columns, statistics.to_sensors())
     errors = Errors(turned[0] + misfit * variance(turned[1:], blocks.shares), misfit)

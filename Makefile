@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
+CUDA ?= cuda
 BIN = $(VENV)/bin
 
-.PHONY: demo test newest lint bench
+.PHONY: demo test newest lint bench bench-gpu
 
 demo: $(VENV)/core
 	$(BIN)/jaxica demo
@@ -24,6 +25,11 @@ lint: $(VENV)/dev
 
 bench: $(VENV)/bench
 	$(BIN)/python -m bench.speed
+
+# On a machine with CUDA 12, add CUDA=cuda12. PyTorch is the peer, and is needed only if there is a GPU.
+bench-gpu: $(VENV)/bench
+	$(BIN)/pip install -q -e ".[$(CUDA)]" $$(command -v nvidia-smi >/dev/null && echo torch)
+	$(BIN)/python -m bench.gpu
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -2,6 +2,7 @@
 
 It needs the `cuda` extra. A kernel is charged its operands and results once, as if there were no cache. A
 loop of unknown length makes the trips that it made for a smaller batch, with the same schedule, on the CPU.
+A single recording's search for outliers counts one trip.
 """
 
 import contextlib
@@ -110,7 +111,7 @@ def tally(program, name, trips, times=1):
                 re.findall(r"trips_\d+_\d+", x.text),
             )
             waiting = x.code == "while" and not known
-            n = trips[labels[-1]] if waiting else times * int(known[1] if known else 1)
+            n = trips[labels[-1]] if waiting and labels else times * int(known[1] if known else 1)
             total["waits"] += (n + times) * waiting + times * (x.code == "conditional")
             for inner in called:
                 total.update(tally(program, inner, trips, n))
@@ -118,15 +119,13 @@ def tally(program, name, trips, times=1):
 
 
 @contextlib.contextmanager
-def labelled_loops(batched, trips=None):
-    """Name the loops by their state and their order, and add up their `trips` if asked."""
+def labelled_loops(trips=None):
+    """Name the loops over a batch by their state and their order, and add up their `trips` if asked."""
     seen, plain = Counter(), lax.while_loop
 
     def while_loop(unfinished, step, state):
         leaves = jax.tree.leaves(state)
-        if batched and not (
-            np.ndim(leaves[0]) == 1 and leaves[0].dtype == bool
-        ):  # the schedule will replace it
+        if not (np.ndim(leaves[0]) == 1 and leaves[0].dtype == bool):
             return plain(unfinished, step, state)
         label = f"trips_{len(leaves)}_{seen[len(leaves)]}"
         seen[len(leaves)] += 1
@@ -149,7 +148,7 @@ def trips_of(function, y):
     def run(*args, jaxpr, on_cpu):
         return as_accelerator(*args, jaxpr=jaxpr)
 
-    with labelled_loops(len(y) > 1, trips), mock.patch.object(tiles, "run", run):
+    with labelled_loops(trips), mock.patch.object(tiles, "run", run):
         jax.block_until_ready(jax.jit(function)(y))
         jax.effects_barrier()
     return trips
@@ -164,7 +163,7 @@ def counts(size, n_sensors, n_sources, n_samples, complex):
     whole = partial(jaxica.identify, n_sources=n_sources)
     trips, totals = trips_of(whole, y), []
     for function in partial(all_statistics, mask=None, screen=True), whole:
-        with labelled_loops(size > 1):
+        with labelled_loops():
             program = computations(compiled(function, (size, *y.shape[1:]), y.dtype))
         totals.append(tally(program, list(program)[-1], trips))
     return totals[0]["bytes"] / (size * y[0].nbytes), totals[1]

@@ -26,6 +26,15 @@ def rjd(matrices):
     return rjd(matrices)[0]
 
 
+def sobi(y, n_lags=50):
+    """Whitening, then an orthogonal joint diagonalization of the lagged covariances."""
+    y = y - y.mean(1, keepdims=True, dtype=float)
+    root = np.linalg.cholesky(np.cov(y))
+    z = np.linalg.solve(root, y)
+    lagged = np.array([z[:, lag:] @ z[:, :-lag].T / z.shape[1] for lag in range(1, n_lags + 1)])
+    return root @ rjd((lagged + lagged.mT) / 2)
+
+
 def spm(folder):
     """The Subspace Power Method, for positive kurtoses, from the folder that holds its `SPM.py`."""
     sys.path.insert(0, str(folder))

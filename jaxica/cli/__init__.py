@@ -12,12 +12,15 @@ from jaxica.cli.arguments import parser
 from jaxica.cli.demo import demo
 from jaxica.cli.report import FAILED, device, one_line
 
+_CACHE_BYTES = 2**28
+
 
 def use_compilation_cache() -> None:
     """Keep compiled code between runs, unless the user has set JAX's cache up already."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
         home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        jax.config.update("jax_compilation_cache_dir", str(Path(home, "jaxica")))
+        jax.config.update("jax_compilation_cache_dir", str(Path(home, "jaxica", "compiled")))
+        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 

@@ -12,8 +12,9 @@ import numpy as np
 import pytest
 
 import jaxica
-from jaxica._src.execution import schedule
-from tests import problems
+from jaxica._src.execution import dispatch, loops, platforms, schedule, tiles
+from jaxica._src.numerics.precision import own_settings
+from tests import problems, reference
 from tests.conftest import FLAGS
 
 SETUP = """
@@ -123,28 +124,55 @@ def test_cuda_lowering_has_no_callback_no_tf32_and_no_loop_over_the_batch(functi
     targets = re.findall(r"custom_call @(\w+)", text)
     assert not [name for name in targets if "callback" in name or "lapack" in name]
     products = [line for line in text.splitlines() if "dot_general" in line and " = stablehlo" in line]
-    assert products
+    assert re.search(r"%\d+:[1-9]\d = stablehlo.reduce", text)  # the accelerator's one pass over the samples
     assert all("HIGHEST" in line for line in products)
     assert lowered(400_000).count("stablehlo.") < 1.02 * text.count("stablehlo.")
 
 
+@pytest.fixture
+def accelerator(monkeypatch):
+    """The CPU then runs what would be lowered for a GPU, and takes host batches as one would."""
+    monkeypatch.setattr(
+        tiles, "run", lambda *args, jaxpr, on_cpu: schedule.run(*args, jaxpr=jaxpr, on_cpu=False)
+    )
+    monkeypatch.setattr(platforms, "chosen", lambda _, jaxpr, other: own_settings(other))
+    monkeypatch.setattr(dispatch, "n_workers", lambda: 1)
+    monkeypatch.setattr(dispatch, "on_a_cpu", lambda: False)
+    monkeypatch.setattr(dispatch, "_whole", jax.jit(partial(dispatch._mapped), static_argnums=(0, 1, 2, 3)))
+
+
 @pytest.mark.parametrize("lanes", [True, False])
-def test_the_accelerator_schedule_gives_the_same_answer(x64, monkeypatch, lanes):
-    """Padded tiles, and loops that gather their unfinished members, run on any device."""
-    if not lanes:  # as large mixtures run
-        monkeypatch.setattr(schedule, "_LANE_BYTES", 0)
+def test_the_accelerator_schedule_gives_the_same_answer(x64, accelerator, monkeypatch, lanes):
+    """Padded tiles, and loops that narrow to their unfinished members."""
+    monkeypatch.setattr(schedule, "_LANE_BYTES", schedule._LANE_BYTES * lanes)  # none, as for large mixtures
+    monkeypatch.setattr(schedule, "tile_bytes", lambda: 150_000)
+    monkeypatch.setattr(loops, "_FILLING", 32)
     rng = np.random.default_rng(1)
     a = problems.columns(rng, 151, 3, 4)
-    c = problems.exact(a, problems.kurtoses(rng, 151, 4))
-    jaxpr = jax.make_jaxpr(lambda c: jaxica.decompose(c, 4).mixing)(c[0])
-    monkeypatch.setattr(schedule, "_TILE_BYTES", 100 * schedule._largest_bytes(jaxpr.jaxpr))
-    inner = next(
-        e
-        for j in jax.extend.core.subjaxprs(jaxpr.jaxpr)
-        for e in j.eqns
-        if e.primitive.name == "jaxica_tiled"
-    )
-    mixing = jax.jit(partial(schedule.run, jaxpr=inner.params["jaxpr"], on_cpu=False))(c, np.full(151, 0.1))[
-        0
-    ]
-    assert problems.degrees(a, mixing).max() < 1e-3
+    mixture = jaxica.decompose(problems.exact(a, problems.kurtoses(rng, 151, 4)), 4)
+    assert problems.degrees(a, mixture.mixing).max() < 1e-3
+
+
+@pytest.mark.parametrize("complex", [False, True])
+def test_the_accelerators_sums_match_numpy_and_its_pieces_move_each_member_once(
+    x64, accelerator, monkeypatch, complex
+):
+    rng = np.random.default_rng(2)
+    y, moved = problems.gaussian(rng, (101, 2, 2), complex) @ rng.random((101, 2, 301)) + 3, []
+    y[::9, 0, 7] = 500
+    program = dispatch._whole
+    monkeypatch.setattr(dispatch, "piece_bytes", lambda: y.nbytes * 2 // 5)
+    monkeypatch.setattr(dispatch, "_whole", lambda *args: moved.append(len(args[-1][0])) or program(*args))
+    moments = jaxica.Moments.of(y)
+    assert moved == [34] * 3
+    np.testing.assert_array_equal(moments.outliers, np.arange(101) % 9 == 0)
+    monkeypatch.undo()
+    expected = np.array([reference.cumulant(member) for member in y])
+    np.testing.assert_allclose(moments.cumulant(), expected, rtol=1e-7, atol=1e-6)
+
+
+def test_the_accelerators_sums_have_the_gradient_of_differences(x64, accelerator):
+    y, direction = np.random.default_rng(3).laplace(size=(2, 2, 40_001))
+    gradient = jax.jit(jax.grad(lambda y: jaxica.cumulant(y).sum()))(y)
+    ahead, behind = (reference.cumulant(y + t * direction).sum() for t in (1e-5, -1e-5))
+    np.testing.assert_allclose((gradient * direction).sum(), (ahead - behind) / 2e-5, rtol=1e-6)

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
@@ -17,6 +18,7 @@ from jaxica._src.execution.sharding import Layout, layout_of, on_shards
 from jaxica._src.execution.threads import n_workers, serial_blas
 from jaxica._src.execution.tiles import tiled
 from jaxica._src.numerics.precision import own_settings
+from jaxica._src.types import AnyArray
 
 T = TypeVar("T")
 Options = tuple[tuple[str, Hashable], ...]
@@ -55,15 +57,18 @@ def _awaited(result: T) -> T:
     return result
 
 
-def _piece_size(total: int, n_bytes: int, workers: int) -> int:
-    """Members in a piece: 2 or 3 times a power of two, so that batches of other lengths reuse its code."""
-    most = piece_bytes() * total // max(n_bytes, 1)
-    if workers > 1:  # several pieces for each core even out their work, but lanes need large ones
-        most = min(most, max(total // (4 * workers), LANES_TILE * (total >= workers * LANES_FROM)))
+def _piece_size(total: int, n_bytes: int, cores: int) -> int:
+    """Members in a piece. On a CPU it is 2 or 3 times a power of two, so that other batches reuse its
+    code."""
+    most = max(piece_bytes() * total // max(n_bytes, 1), 1)
+    if not on_a_cpu():
+        return -(-total // -(-total // most))
+    if cores > 1:  # several pieces for each core even out their work, but lanes need large ones
+        most = min(most, max(total // (4 * cores), LANES_TILE * (total >= cores * LANES_FROM)))
     elif most >= total:
         return total
     most = 2 ** (max(most, 1).bit_length() - 1)
-    even = -(-total // (workers * -(-total // (workers * most))))
+    even = -(-total // (cores * -(-total // (cores * most))))
     step = 2 ** max(even.bit_length() - 2, 0)
     return step * -(-even // step)
 
@@ -73,7 +78,8 @@ def over_batch(kernel: Callable[..., T], batch: tuple[int, ...], *args: PyTree, 
     """`kernel(*member, **options)` for each member of `args`, whose arrays all begin with the `batch` axes.
 
     Outside `jit`, a batch goes through in pieces: a host array then never sits on the device whole, and a
-    CPU, where one compiled loop keeps to one core, works on as many pieces as it has cores.
+    CPU, where one compiled loop keeps to one core, works on as many pieces as it has cores. An
+    accelerator receives one piece while it works on another.
     """
     leaves, total, depth = jax.tree.leaves(args), math.prod(batch), len(batch)
     layout, workers = layout_of(max(leaves, key=np.size), depth), n_workers()
@@ -89,7 +95,7 @@ def over_batch(kernel: Callable[..., T], batch: tuple[int, ...], *args: PyTree, 
     if size >= total:
         return _whole(kernel, static, depth, None, args)
     program = _on_one_core if workers > 1 else _whole
-    x64, device = jax.enable_x64.value, jax.default_device.value
+    x64, device, on_cpu = jax.enable_x64.value, jax.default_device.value, on_a_cpu()
 
     @own_settings
     def run(first: int) -> T:
@@ -99,11 +105,12 @@ def over_batch(kernel: Callable[..., T], batch: tuple[int, ...], *args: PyTree, 
         )
         with jax.enable_x64(x64), jax.default_device(device):  # settings are local to a thread
             result = program(kernel, static, 1, None, jax.tree.map(lambda x: x[index], args))
-        return jax.tree.map(lambda x: np.asarray(x)[first - start :], result)
+        return jax.device_get(result) if on_cpu else jax.block_until_ready(result)
+
+    def whole(*pieces: AnyArray) -> AnyArray:
+        parts = [*pieces[:-1], pieces[-1][-total % size :]]
+        return (np if on_cpu else jnp).concatenate(parts).reshape(*batch, *pieces[0].shape[1:])
 
     # When every core has its own piece, LAPACK's threads only get in each other's way.
-    with serial_blas(), ThreadPoolExecutor(workers) as pool:
-        pieces = list(pool.map(run, range(0, total, size)))
-    return jax.device_put(
-        jax.tree.map(lambda *x: np.concatenate(x).reshape(*batch, *x[0].shape[1:]), *pieces)
-    )
+    with serial_blas(), ThreadPoolExecutor(workers if on_cpu else 2) as pool:
+        return jax.device_put(jax.tree.map(whole, *pool.map(run, range(0, total, size))))

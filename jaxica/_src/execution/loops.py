@@ -90,9 +90,10 @@ def in_turns(
     light = all(x.size <= _LIGHT * size for x in jax.tree.leaves(data))
 
     def narrowing(members: Members, data: PyTree) -> Members:
-        if len(members[0]) < (_FILLING if light else size) or width == size:
-            return together(members, data, 0, _STRIDE if light and len(members[0]) < size else 1)
-        members = together(members, data, _share(len(members[0])))
+        count = len(members[0])
+        if width == size or not (count == size or (light and count == width >= _FILLING)):
+            return together(members, data, 0, _STRIDE if light and count < size else 1)
+        members = together(members, data, _share(count))
         return _moved(_on_a_share(narrowing, axis, *_moved((members, data), axis, 0)), 0, axis)
 
     def turn(members: Members) -> Members:

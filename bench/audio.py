@@ -1,18 +1,25 @@
 """Accuracy and speed of jaxica.audio.separate on real sound.
 
-JAXICA_DATA=<folder with sisec/, speech/ and cocktail/> python bench/audio.py [--trials N]
+JAXICA_DATA=<folder with sisec/, speech/ and cocktail/> python bench/audio.py [PART ...] [--trials N]
+
+The part `speed` needs a quiet machine, and is run only when named.
 """
 
 import argparse
+import io
 import os
 import time
 import warnings
 from pathlib import Path
 
+import jax
 import numpy as np
 import soundfile
+from scipy import signal
 
 from jaxica import audio, metrics
+from jaxica._src.result.status import PYTHON
+from jaxica._src.sound.separation import separate_sound
 
 RATE = 16000
 
@@ -26,10 +33,38 @@ def degrees(truth: np.ndarray, result: audio.Separation) -> np.ndarray:
     return np.degrees(metrics.angular_error(truth, result.mixing))
 
 
-def sisec(folder: Path) -> None:
+def coded(y: np.ndarray, subtype: str, level: float | None = None, rate: int = RATE) -> np.ndarray:
+    """`y` after a codec. `level` runs from 0, the largest file, to 1."""
+    file, kind = io.BytesIO(), {"MPEG_LAYER_III": "MP3", "PCM_16": "WAV"}.get(subtype, "OGG")
+    soundfile.write(file, 0.9 * y.T / np.abs(y).max(), rate, subtype, format=kind, compression_level=level)
+    return soundfile.read(io.BytesIO(file.getvalue()))[0].T
+
+
+def coincident(rng: np.random.Generator, sources: np.ndarray, direct_db: float) -> np.ndarray:
+    """Crossed cardioids in a room with 0.4 s of reverberation, which comes from all sides."""
+    times = np.arange(int(0.4 * RATE)) / RATE
+    arrivals = rng.normal(size=(3, len(sources), len(times)))
+    azimuths = np.radians(np.linspace(-60, 60, len(sources)) + rng.uniform(-10, 10, len(sources)))
+    arrivals[..., 0] = np.cos(azimuths), np.sin(azimuths), 0 * azimuths
+    arrivals /= np.linalg.norm(arrivals, axis=0)
+    gains = 1 + np.stack([arrivals[0] + arrivals[1], arrivals[0] - arrivals[1]]) / 2**0.5
+    response = gains * rng.normal(size=gains.shape[1:]) * 10 ** (-3 * times / 0.4) * (times > 0.003)
+    response *= 10 ** (-direct_db / 20) * np.linalg.norm(gains[..., 0]) / np.linalg.norm(response)
+    response[..., 0] = gains[..., 0]
+    return signal.fftconvolve(response, sources[None], axes=2).sum(1)[:, : sources.shape[1]]
+
+
+def excerpts(folder: Path, rng: np.random.Generator, count: int, seconds: int = 10) -> np.ndarray:
+    """Of random talkers, who recur at other places if there are too few."""
+    paths = sorted(folder.glob("speech/*.flac"))
+    talkers = (read(paths[i]) for i in np.resize(rng.permutation(len(paths)), count))
+    return np.stack([np.roll(x, rng.integers(len(x)))[: seconds * RATE] / x.std() for x in talkers])
+
+
+def sisec(data: Path, _: int) -> None:
+    folder = data / "sisec"
     print("| recording | SI-SDR, dB | target | true pseudo-inverse | worst column, degrees | ok | counted |")
     print("|---|---|---|---|---|---|---|")
-    speeds = []
     for name, stem, target in [
         ("dev3_female4", "dev3_female4_inst", 19.5),
         ("dev1_female3", "dev1_female4", 13),
@@ -38,18 +73,16 @@ def sisec(folder: Path) -> None:
         y, mixing = read(folder / f"{name}_inst_mix.wav"), np.loadtxt(folder / f"{name}_A_fitted.txt")
         n_sources = mixing.shape[1]
         truth = np.stack([read(folder / f"{stem}_src_{r + 1}.wav")[-y.shape[1] :] for r in range(n_sources)])
-        start = time.perf_counter()
         result = audio.separate(y, n_sources)
-        speeds.append(f"{name} {(time.perf_counter() - start) * RATE / y.shape[1]:.2f}")
         ours, linear = (metrics.si_sdr(truth, s).mean() for s in (result.sources, np.linalg.pinv(mixing) @ y))
         print(
             f"| {name} | {ours:.1f} | {target} | {linear:.1f} | {degrees(mixing, result).max():.2f} "
             f"| {result.ok} | {len(audio.separate(y, 'auto').sources)} of {n_sources} |"
         )
-    print("\nReal-time factor (time taken over duration; the first two compile):", ", ".join(speeds))
 
 
-def cocktail(folder: Path) -> None:
+def cocktail(data: Path, _: int) -> None:
+    folder = data / "cocktail"
     y = np.stack([read(folder / f"mix{j}.wav") for j in range(1, 6)])
     truth = np.stack([read(folder / f"source{r}.wav") for r in (5, 7, 9)])
     result = audio.separate(y, "auto", sample_rate=8000)
@@ -57,9 +90,8 @@ def cocktail(folder: Path) -> None:
     print(f"\ncocktail: {len(result.sources)} sources, {ours:.1f} dB; the best linear filter {best:.1f} dB\n")
 
 
-def speech(folder: Path, trials: int) -> None:
+def speech(data: Path, trials: int) -> None:
     """Random talkers and excerpts, mixed by Gaussian columns redrawn until they are 10 degrees apart."""
-    talkers = [read(path) for path in sorted(folder.glob("*.flac"))]
     print("| channels, sources | condition | median column, degrees | median SI-SDR, dB | ok |")
     print("|---|---|---|---|---|")
     cases = [(shape, "clean") for shape in [(2, 2), (2, 3), (2, 4), (3, 4), (4, 6), (5, 8)]]
@@ -68,9 +100,7 @@ def speech(folder: Path, trials: int) -> None:
         rng = np.random.default_rng([n_channels, n_sources])
         errors, ratios, passed = [], [], 0
         for _ in range(trials):
-            chosen = (talkers[i] for i in rng.permutation(len(talkers))[:n_sources])
-            length = RATE * (3 if condition == "3 s long" else 10)
-            truth = np.stack([np.roll(x, rng.integers(len(x)))[:length] / x.std() for x in chosen])
+            truth = excerpts(data, rng, n_sources, 3 if condition == "3 s long" else 10)
             if condition == "levels over 20 dB":
                 truth *= np.geomspace(1, 0.1, n_sources)[:, None]
             mixing = np.ones((n_channels, n_sources))
@@ -92,14 +122,68 @@ def speech(folder: Path, trials: int) -> None:
         )
 
 
+def codecs(data: Path, trials: int) -> None:
+    """Two to four talkers, panned at least 12 degrees apart."""
+    print("| coding | counted right and ok | median column, degrees | real / stated error: median, 90% |")
+    print("|---|---|---|---|")
+    cases = [(codec, level, RATE) for codec in ("MPEG_LAYER_III", "VORBIS") for level in (None, 0.8)]
+    cases += [("OPUS", None, RATE), ("MPEG_LAYER_III", None, 44100), ("VORBIS", None, 44100)]
+    for subtype, level, rate in [("PCM_16", None, RATE), *cases]:
+        rng, right, real, stated = np.random.default_rng(5), 0, [], []
+        for trial in range(trials):
+            pan = np.zeros(2 + trial % 3)
+            while np.diff(pan).min() < np.radians(12):
+                pan = np.sort(rng.uniform(0, np.pi / 2, len(pan)))
+            mixing = np.stack([np.cos(pan), np.sin(pan)])
+            y = signal.resample_poly(mixing @ excerpts(data, rng, len(pan)), rate, RATE, axis=1)
+            result, errors = separate_sound(coded(y, subtype, level, rate), None, rate, PYTHON)
+            if result.ok and len(errors) == len(pan):
+                right += 1
+                real += list(np.abs(np.arctan2(*result.mixing[::-1]) - pan))
+                stated += list(errors)
+        ratios = ", ".join(f"{q:.1f}" for q in np.quantile(np.divide(real, stated), [0.5, 0.9]))
+        name = f"{subtype}, level {level or 'default'}, {rate} Hz"
+        print(f"| {name} | {right} of {trials} | {np.degrees(np.median(real)):.2f} | {ratios} |", flush=True)
+
+
+def rooms(data: Path, trials: int) -> None:
+    print("| direct over reverberant sound, dB | median SI-SDR, dB | ok |\n|---|---|---|")
+    for direct_db in 0, 5, 10, 15, 20:
+        rng, ratios, passed = np.random.default_rng(direct_db), [], 0
+        for _ in range(trials):
+            truth = excerpts(data, rng, 3)
+            result = audio.separate(coincident(rng, truth, direct_db), 3)
+            ratios.append(metrics.si_sdr(truth, result.sources).mean())
+            passed += result.ok
+        print(f"| {direct_db} | {np.median(ratios):.1f} | {passed} of {trials} |", flush=True)
+
+
+def speed(data: Path, _: int) -> None:
+    print("Seconds for 3 s of sound, with process CPU seconds in brackets. The first call compiles it all.")
+    print("| channels, sources | hertz | first call | second call |\n|---|---|---|---|")
+    shapes = [(2, n) for n in (3, 5, 8, 12, 16, 32)] + [(6, 12), (11, 12), (16, 32)]
+    for (n_channels, n_sources), rate in [(s, RATE) for s in shapes] + [((2, 12), 48000), ((6, 12), 48000)]:
+        rng = np.random.default_rng(n_sources)
+        y = rng.normal(size=(n_channels, n_sources)) @ excerpts(data, rng, n_sources, 3)
+        y, cells = signal.resample_poly(y, rate, RATE, axis=1), []
+        jax.clear_caches()
+        for _ in range(2):
+            wall, cpu = time.perf_counter(), time.process_time()
+            audio.separate(y, n_sources, sample_rate=rate)
+            cells.append(f"{time.perf_counter() - wall:.2f} ({time.process_time() - cpu:.2f})")
+        print(f"| {n_channels}, {n_sources} | {rate} | {' | '.join(cells)} |", flush=True)
+
+
 if __name__ == "__main__":
+    parts = {part.__name__: part for part in (sisec, cocktail, speech, codecs, rooms, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts)[:-1], metavar="PART", help=", ".join(parts))
     parser.add_argument("--trials", type=int, default=10, help="speech mixtures in each row")
     arguments = parser.parse_args()
     if "JAXICA_DATA" not in os.environ:
         parser.error("set JAXICA_DATA to the folder of recordings")
-    data = Path(os.environ["JAXICA_DATA"])
+    if unknown := set(arguments.parts) - set(parts):
+        parser.error(f"no part is named {', '.join(unknown)}")
     warnings.simplefilter("ignore", RuntimeWarning)  # the tables report `ok`
-    sisec(data / "sisec")
-    cocktail(data / "cocktail")
-    speech(data / "speech", arguments.trials)
+    for name in arguments.parts:
+        parts[name](Path(os.environ["JAXICA_DATA"]), arguments.trials)

@@ -30,7 +30,7 @@ def separate(y: ArrayLike, n_sources: int | Literal["auto"], *, sample_rate: flo
     auto = isinstance(n_sources, str) and n_sources == "auto"
     if not auto and (np.asarray(n_sources).dtype.kind not in "iu" or np.ndim(n_sources) > 0):
         raise ValueError(f'n_sources must be a whole number or "auto", not {n_sources!r}.')
-    found = separate_sound(y, None if auto else int(n_sources), sample_rate, PYTHON)
+    found, _ = separate_sound(y, None if auto else int(n_sources), sample_rate, PYTHON)
     if found.advice:
         warnings.warn(found.advice, RuntimeWarning, stacklevel=2)
     return found

@@ -41,7 +41,7 @@ def join(mixtures: Sequence[Mixture]) -> Mixture:
 def _from_sound(recording: Recording, n_sources: int | str) -> Result:
     """`audio.separate`, with the other fields of a `Mixture` measured on the sources that it gives."""
     assert recording.sample_rate is not None
-    found = separate_sound(
+    found, errors = separate_sound(
         recording.y, None if n_sources == "auto" else int(n_sources), recording.sample_rate, WORDS
     )
     mean = recording.y.mean(1, keepdims=True, dtype=float).astype(recording.y.dtype)
@@ -54,7 +54,7 @@ def _from_sound(recording: Recording, n_sources: int | str) -> Result:
     fields: dict = {
         "mixing": found.mixing,
         "autocumulants": autocumulants,
-        "errors": np.full_like(autocumulants, np.pi / 2),
+        "errors": errors.astype(autocumulants.dtype),
         "track": found.mixing,
         "misfit": np.ones_like(scale),
         "outliers": np.int32(0),
@@ -83,7 +83,8 @@ def analyse(recording: Recording, options: Namespace, advance: Callable[[float],
         raise ValueError(f"{n_samples} samples are too few for {n_sensors} sensors: choose with --columns.")
     if n_samples < 64 and options.sources == "auto":
         raise ValueError(f"Counting the sources needs 64 samples, not {n_samples}: pass --sources.")
-    if len(y) == 1 and not options.skip_missing and len(bad := np.argwhere(~np.isfinite(y[0].T))):
+    good = np.ones(n_samples, bool) if recording.mask is None else recording.mask
+    if len(y) == 1 and not options.skip_missing and len(bad := np.argwhere((~np.isfinite(y[0]) & good).T)):
         raise ValueError(
             f"Sample {bad[0, 0] + 1} of {recording.names[bad[0, 1]]} is not finite. "
             "Pass --skip-missing to leave such samples out."
@@ -91,7 +92,9 @@ def analyse(recording: Recording, options: Namespace, advance: Callable[[float],
     pieces, mixtures = np.array_split(y, math.ceil(len(y) / _PIECE)), []
     with precision_of(y), warnings.catch_warnings(action="ignore", category=IdentificationWarning):
         for piece in pieces:
-            samples, used = bucketed(piece, np.isfinite(piece).all(1) if options.skip_missing else None)
+            present = np.isfinite(piece).all(1) if options.skip_missing else np.ones((len(piece), 1), bool)
+            mask = present & good if options.skip_missing or recording.mask is not None else None
+            samples, used = bucketed(piece, mask)
             refine = None if options.refine == "none" else options.refine
             mixture = identify(
                 samples, options.sources, method=options.method or "auto", refine=refine, mask=used

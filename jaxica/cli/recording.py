@@ -27,6 +27,8 @@ class Recording(NamedTuple):
     """For sources `(..., R, samples)`, the ending of each output file's name and what writes it."""
     sample_rate: int | None = None
     """Of sound."""
+    mask: np.ndarray | None = None
+    """`(samples,)`, false where the file marks them as bad."""
 
 
 def counts_time(name: str, values: np.ndarray) -> bool:

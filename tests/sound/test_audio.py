@@ -7,7 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from bench.audio import coded, coincident
 from jaxica import audio
+from jaxica._src.result.status import PYTHON
+from jaxica._src.sound import recording, wiener
+from jaxica._src.sound.separation import separate_sound
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -25,6 +29,12 @@ def voices(count, seconds=4.0, rate=16000, seed=0):
             source[start : start + n] = (syllable * np.hanning(n))[: len(source) - start]
             start += n + int(rng.uniform(0, 0.15) * rate)
     return (sources - sources.mean(1, keepdims=True)) / sources.std(1, keepdims=True)
+
+
+def breathy(count, seed):
+    """Voices with noise up to the top of the spectrum, where codecs save their bits."""
+    sources = voices(count, seed=seed)
+    return sources * (1 + 0.3 * np.random.default_rng(seed).normal(size=sources.shape))
 
 
 def panned(*degrees):
@@ -177,6 +187,60 @@ def test_convolutive_mixture_is_reported(room):
         response[..., 0] = 1
     spectra = np.fft.rfft(A[..., None] * response, S.shape[1]) * np.fft.rfft(S)
     warned(np.fft.irfft(spectra.sum(1)), 3, "does not fit an instantaneous mixture")
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_coincident_pair_in_a_room_is_reported(seed):
+    y = coincident(np.random.default_rng(seed), breathy(3, seed), direct_db=6)
+    warned(y, 3, "does not fit an instantaneous mixture")
+
+
+@pytest.mark.parametrize("subtype", ["MPEG_LAYER_III", "VORBIS", "OPUS"])
+@pytest.mark.parametrize("mixing", [panned(15, 52, 72), panned(0, 45, 90)], ids=["between", "on the axes"])
+def test_lossy_coding_invents_no_source_and_hides_none(subtype, mixing):
+    result = audio.separate(coded(mixing @ breathy(3, 0), subtype, 0.8), "auto")
+    assert result.ok and len(result.sources) == 3 and error(mixing, result) < 1
+
+
+def test_a_faint_high_source_is_found_over_a_loud_bass():
+    t = np.arange(S.shape[1]) / 16000
+    hiss = np.fft.rfft(np.random.default_rng(0).normal(size=len(t)))
+    cymbal = np.fft.irfft(hiss * (np.arange(len(hiss)) > len(hiss) / 2)) * np.exp(-30 * (t % 0.25))
+    result = audio.separate(A @ [3 * np.sin(500 * t), S[0], 0.5 * cymbal], "auto")
+    assert result.ok and len(result.sources) == 3 and error(A, result) < 0.3
+
+
+def test_stated_errors_match_real_ones():
+    ratios = []
+    for seed in range(8):
+        y = A @ breathy(3, seed) + 0.02 * seed * np.random.default_rng([seed, 1]).normal(size=Y.shape)
+        result, errors = separate_sound(y, 3, 16000, PYTHON)
+        ratios.append(angles(A, result.mixing) / errors)
+    assert 0.5 < np.sqrt(np.mean(np.square(ratios))) < 2
+    assert np.sort(separate_sound(Y, 4, 16000, PYTHON)[1])[-2:].tolist() == [
+        pytest.approx(0, abs=0.01),
+        np.pi / 2,
+    ]
+
+
+@pytest.mark.parametrize("n_channels", [2, 9])
+def test_the_filter_is_the_gaussian_posterior_over_a_wide_range_of_variances(n_channels):
+    rng = np.random.default_rng(0)
+    rows, null = np.split(np.linalg.qr(rng.normal(size=(12, 12)))[0], [n_channels])
+    variance = 1e-6 + 10 ** rng.uniform(-8, 0, (12, 200))
+    start = np.tensordot(rows.T @ rows, np.sqrt(variance)[:, None] * rng.normal(size=(12, 2, 200)), 1)
+    mean, spread = jax.jit(wiener._posterior)(*(x.astype(np.float32) for x in (start, rows, null, variance)))
+    for k, v in enumerate(variance.T):
+        gain = (v * rows).T @ np.linalg.solve(v * rows @ rows.T, rows)
+        np.testing.assert_allclose(mean[..., k], gain @ start[..., k], atol=0.01 * v.max() ** 0.5)
+        np.testing.assert_allclose(spread[:, k], v - np.diag(gain) * v, atol=0.01 * v.max())
+
+
+def test_many_sources_stay_finite_through_silence_and_a_lone_tone():
+    mixing = panned(*range(0, 180, 15))
+    y = mixing[:, 5:6] * np.sin(np.arange(16000)) * (np.arange(16000) > 8000)
+    sources = wiener.extract(recording.read(y, 16000), mixing)
+    np.testing.assert_allclose(mixing @ sources, y, atol=1e-3)
 
 
 def test_wrong_number_of_sources_is_reported():

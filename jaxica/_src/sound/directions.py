@@ -1,81 +1,71 @@
 """The columns of the mixing matrix, as the directions at which the purest tiles gather.
 
-A tile's direction is off by about the square root of its impurity, so every distance is in those units: pure
-tiles tell close sources apart, and mixed ones still count as evidence.
+Lossy coding makes pure tiles in false directions, by dropping or merging channels where that is not heard. So
+in the search, a tile's masking counts as impurity.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from jaxica._src.sound import fit, peaks
 from jaxica._src.sound.tiles import Tiles
 
 MAX_SOURCES = 32
-_PURE = 0.1  # tiles of more impurity are ignored
-_COHERENT = 0.01  # tiles of less incoherence hold one sound, or two by accident
-_REACH = 6.0  # a source accounts for the tiles within this squared distance
+MARGINAL = 2  # a peak within this factor of chance, either way, does not overrule the caller
 _CHANCE = 12.0  # the votes that stray tiles can give a direction
-_CANDIDATES, _VOTERS = 400, 4096
+_SHOULDER, _SPILL = np.radians(3), 0.02  # a codec's coarse panning spills this share of a peak's votes so far
 
 
 class Directions(NamedTuple):
-    mixing: np.ndarray  # (channels, peaks), unit columns, the best supported first
-    support: np.ndarray  # in units of what chance can give: above 1 for a source
+    mixing: np.ndarray  # (channels, sources found or asked for), unit columns, the best supported first
+    errors: np.ndarray  # of those columns, in radians: a right angle where there is no estimate
+    support: np.ndarray  # of every peak, in units of what chance can give: above 1 for a source
     n_sources: int
-    fit: float  # the share of the coherent tiles that the sources account for
+    misfit: str  # the evidence against an instantaneous mixture, if any
 
 
-def _distance(columns: np.ndarray, direction: np.ndarray, impurity: np.ndarray) -> np.ndarray:
-    """The squared sine of the angle between each row of `columns` and each tile, over the tile's impurity."""
-    return (1 - (columns @ direction.T) ** 2) / impurity
-
-
-def _votes(columns: np.ndarray, direction: np.ndarray, impurity: np.ndarray) -> np.ndarray:
-    return np.log(_PURE / impurity) * np.exp(-2 * _distance(columns, direction, impurity))
-
-
-def _highest_peak(direction: np.ndarray, impurity: np.ndarray) -> np.ndarray:
-    """The direction with the most votes from tiles sorted by impurity, sharpened by mean shift."""
-    voters = direction[:_VOTERS], impurity[:_VOTERS]
-    candidates = direction[np.unique(np.geomspace(1, len(voters[0]), _CANDIDATES).astype(int)) - 1]
-    column = candidates[_votes(candidates, *voters).sum(1).argmax()]
-    # Other sources bias a tile in proportion to its impurity, hence the square. The offset keeps any single
-    # tile from outweighing the rest.
-    variance = impurity + np.quantile(impurity[_distance(column, direction, impurity) < 1], 0.02)
-    for _ in range(10):
-        weight = np.exp(-2 * _distance(column, direction, impurity)) / variance**2
-        column = (weight * (direction @ column)) @ direction
-        column /= np.linalg.norm(column)
-    return column
-
-
-def find(tiles: Tiles, at_least: int) -> Directions:
+def _search(tiles: Tiles, at_least: int) -> tuple[np.ndarray, np.ndarray]:
     """Take peaks one by one, each with its tiles, until there are `at_least` and only chance ones remain."""
-    coherent = tiles.incoherence < _COHERENT
+    impurities, incoherence = tiles.impurity + tiles.masking, tiles.incoherence + tiles.masking
     # Two sources that sound alike in a tile mimic a third. Their phases seldom agree, so the coherent tiles
     # without a real direction tell how often that happens.
-    accidents = np.sum(coherent & (tiles.impurity > 4 * tiles.incoherence))
-    free = np.argsort(tiles.impurity)[: np.sum(tiles.impurity < _PURE)]
+    accidents = np.sum((incoherence < fit.COHERENT) & (impurities > 4 * incoherence))
+    free = np.argsort(impurities)[: np.sum(impurities < peaks.PURE)]
     columns: list[np.ndarray] = []
     scores: list[float] = []
     chance, misses = _CHANCE, 0
     while len(free) and len(columns) < MAX_SOURCES and (misses < 3 or len(columns) < at_least):
-        direction, impurity = tiles.direction[free], tiles.impurity[free]
-        columns.append(_highest_peak(direction, impurity))
-        by_time = np.bincount(tiles.time[free], _votes(columns[-1], direction, impurity))
+        direction, impurity = tiles.direction[free], impurities[free]
+        columns.append(peaks.highest(direction, impurity))
+        by_time = np.bincount(tiles.time[free], peaks.votes(columns[-1], direction, impurity))
         scores.append(np.sort(by_time)[:-2].sum())  # a click or a cut has a direction too, but only once
         chance = _CHANCE + min(0.5 * accidents, 0.1 * max(scores))
         misses += scores[-1] < chance
-        free = free[_distance(columns[-1], direction, impurity) > _REACH]
+        free = free[peaks.distance(columns[-1], direction, impurity) > fit.REACH]
     for spare in np.random.default_rng(0).normal(size=(at_least, len(tiles.basis)))[len(columns) :]:
         columns.append(spare / np.linalg.norm(spare))  # the tiles ran out
         scores.append(0)
+    seen = np.array(columns) @ tiles.basis.T
+    seen /= np.linalg.norm(seen, axis=1, keepdims=True)
+    spilt = _SPILL * np.max((np.abs(seen @ seen.T) > np.cos(_SHOULDER)) * scores, axis=1)
+    support = scores / np.maximum(chance, spilt)
+    order = np.argsort(-support, stable=True)
+    return np.array(columns)[order], support[order]
 
-    order = np.argsort(-np.array(scores), stable=True)
-    peaks, support = np.array(columns)[order], np.array(scores)[order] / chance
+
+def find(tiles: Tiles, at_least: int) -> Directions:
+    found, support = _search(tiles, at_least)
     count = int(np.sum(support > 1))
-    sources = peaks[: max(at_least, count)]
-    off = np.min(1 - (sources @ tiles.direction[coherent].T) ** 2, axis=0) + tiles.impurity[coherent]
-    fit = np.sum(off < _REACH * tiles.incoherence[coherent]) / max(len(off), 1)
-    mixing = tiles.basis @ peaks.T
-    return Directions(mixing / np.linalg.norm(mixing, axis=0), support, count, float(fit))
+    found = found[: max(at_least, count)]
+    nearest = np.abs(found @ tiles.direction.T).argmax(0)
+    columns, errors = zip(
+        *(peaks.measured(peak, tiles, nearest == r) for r, peak in enumerate(found)), strict=True
+    )
+    mixing = np.stack(columns, 1)
+    white = np.linalg.solve(tiles.basis, mixing)
+    misfit = fit.misfit(tiles, (white / np.linalg.norm(white, axis=0)).T)
+    known = (support[: len(found)] > 1 / MARGINAL) & (
+        not misfit
+    )  # blocks cannot show the bias of a wrong model
+    return Directions(mixing, np.where(known, errors, np.pi / 2), support, count, misfit)

@@ -9,8 +9,6 @@ from jaxica._src.numerics.matching import anchors
 from jaxica._src.result.status import Wording
 from jaxica._src.sound import directions, recording, tiles, wiener
 
-_MIN_FIT = 0.7  # instantaneous speech reaches 0.97 and music 0.8; reverberation as loud as the source, 0.5
-
 
 class Separation(NamedTuple):
     """What `separate` found. `mixing @ sources` approximates the centred recording."""
@@ -25,8 +23,10 @@ class Separation(NamedTuple):
     """What is wrong and what to do about it; empty when `ok`."""
 
 
-def separate_sound(y: ArrayLike, n_sources: int | None, sample_rate: float, words: Wording) -> Separation:
-    """`None` counts the sources."""
+def separate_sound(
+    y: ArrayLike, n_sources: int | None, sample_rate: float, words: Wording
+) -> tuple[Separation, np.ndarray]:
+    """The result, and its columns' errors in radians. `None` counts the sources."""
     if n_sources is not None and not 1 <= n_sources <= directions.MAX_SOURCES:
         raise ValueError(f'n_sources must be from 1 to {directions.MAX_SOURCES} or "auto", not {n_sources}.')
     sound = recording.read(y, sample_rate)
@@ -34,9 +34,11 @@ def separate_sound(y: ArrayLike, n_sources: int | None, sample_rate: float, word
     asked = n_sources or max(found.n_sources, 1)
     mixing = found.mixing[:, :asked]
     mixing = mixing * np.sign(anchors(mixing, 1))
-    mixing = mixing[:, np.lexsort(-mixing[::-1])]
-    sources, advice = wiener.extract(sound, mixing), _advice(found, asked, sound.clipped, words)
-    return Separation(sources, mixing.astype(sources.dtype), not advice, advice)
+    order = np.lexsort(-mixing[::-1])
+    sources, advice = wiener.extract(sound, mixing[:, order]), _advice(found, asked, sound.clipped, words)
+    return Separation(sources, mixing[:, order].astype(sources.dtype), not advice, advice), found.errors[
+        order
+    ]
 
 
 def _advice(found: directions.Directions, asked: int, clipped: float, words: Wording) -> str:
@@ -47,18 +49,18 @@ def _advice(found: directions.Directions, asked: int, clipped: float, words: Wor
             "No direction stands out, so the recording does not fit an instantaneous mixture of sound: it is "
             f"reverberant, noisy or too short. For steady signals, use {words.steady_signals}."
         )
-    elif found.fit < _MIN_FIT:
+    elif found.misfit:
         advice = (
-            f"The recording does not fit an instantaneous mixture: fixed directions explain {found.fit:.0%} "
-            "of its clearest parts. A reverberant room or delays between the channels do this, and need a "
-            "convolutive method. Less than a second of sound can look the same."
+            f"The recording does not fit an instantaneous mixture: {found.misfit}. A reverberant room or "
+            "delays between the channels do this, and need a convolutive method. Less than a second of sound "
+            "can look the same."
         )
-    elif count < asked:
+    elif found.support[asked - 1] <= 1 / directions.MARGINAL:
         advice = (
             f"Found fewer sources than asked, {count} of {asked}: the rest are absent, too faint or share a "
             f"direction. Pass {recount}, or a longer recording."
         )
-    elif np.any(found.support[asked:] > 2):  # a marginal extra peak does not overrule the caller
+    elif np.any(found.support[asked:] > directions.MARGINAL):
         advice = (
             f"Found more sources than asked, {count} against {asked}, so some stay mixed. Pass {recount}."
         )

@@ -4,11 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxica._src.sound.recording import CORE, MARGIN, OVERLAP, Recording, stft
+from jaxica._src.sound.recording import CORE, FRAME_SECONDS, MARGIN, OVERLAP, Recording, stft
 
 _BINS = 3  # a tile is OVERLAP frames by this many bins
 _OVERSHOOT = 0.3  # a guess at what a clipped sample lost, relative to its level
 _FLOOR = 1e-6  # no tile is trusted beyond this impurity
+_CODING = 0.01  # lossy coding alters what lies 20 dB under the sound around it
+KNEE = 2000 * FRAME_SECONDS / _BINS  # the band at 2 kHz: codecs merge and drop channels above it
 
 
 class Tiles(NamedTuple):
@@ -17,7 +19,10 @@ class Tiles(NamedTuple):
     direction: np.ndarray  # (tiles, channels)
     impurity: np.ndarray  # the power off that direction, over the power along it
     incoherence: np.ndarray  # the same for the best complex direction, which allows for delays and echoes
+    masking: np.ndarray  # the impurity that lossy coding could have removed
+    lag: np.ndarray  # (tiles, pairs of channels): the imaginary part of the covariance, over the power
     time: np.ndarray  # in frame lengths
+    band: np.ndarray
     basis: np.ndarray
 
 
@@ -34,8 +39,19 @@ def _block_covariances(block: np.ndarray, frame: int) -> np.ndarray:
     return x @ x.conj().mT / x.shape[-1]
 
 
-def _covariances(recording: Recording) -> tuple[np.ndarray, np.ndarray]:
-    """The covariances and times of the audible tiles, thinned evenly to bound the memory.
+def _masking(power: np.ndarray) -> np.ndarray:
+    """The power that a codec is free to move between the channels, in each tile of `(times, bands)`.
+
+    Sound masks the tiles just before and after it, and those above it by 6 dB less for each octave.
+    """
+    band = 1.0 + np.arange(power.shape[1])
+    padded = np.pad(power, ((1, 1), (0, 0)))
+    near = np.maximum.reduce([padded[:-2], power, padded[2:]])
+    return _CODING * np.maximum.accumulate(near * band**2, axis=1) / band**2 / (1 + (KNEE / band) ** 4)
+
+
+def _covariances(recording: Recording) -> list[np.ndarray]:
+    """The covariance, masking, time and band of the audible tiles, thinned evenly to bound the memory.
 
     Rounding and clipping can put sound on one channel alone, which would pass for a source. White noise of
     their power is therefore added, so that the tiles they dominate have no direction.
@@ -46,17 +62,20 @@ def _covariances(recording: Recording) -> tuple[np.ndarray, np.ndarray]:
     kept: list[np.ndarray] = []
     for span, block, clipped in recording.blocks():
         c = _block_covariances(block, recording.frame)
-        usable = _power(c) > rounding
+        power = _power(c)
+        usable = power > rounding
         noise = np.full(usable.shape, rounding)
         if clipped.any():
             noise += _power(_block_covariances(_OVERSHOOT * block * clipped, recording.frame))
         c += noise[..., None, None] * np.eye(len(block))
-        new = [c[usable], span.start // recording.frame + usable.nonzero()[0], rng.random(usable.sum())]
+        time, band = usable.nonzero()
+        masking = _masking(power)[usable] / power[usable]
+        new = [c[usable], masking, span.start // recording.frame + time, band, rng.random(len(time))]
         kept = [np.concatenate(pair) for pair in zip(kept, new, strict=True)] if kept else new
-        if len(kept[2]) > capacity:
-            lucky = np.argpartition(kept[2], capacity)[:capacity]
+        if len(kept[-1]) > capacity:
+            lucky = np.argpartition(kept[-1], capacity)[:capacity]
             kept = [x[lucky] for x in kept]
-    return kept[0], kept[1]
+    return kept[:-1]
 
 
 def _whitener(c: np.ndarray) -> np.ndarray:
@@ -75,7 +94,7 @@ def _whitener(c: np.ndarray) -> np.ndarray:
 
 
 def measure(recording: Recording) -> Tiles:
-    c, time = _covariances(recording)
+    c, masking, time, band = _covariances(recording)
     whitener = _whitener(c.real)
     basis, white = np.linalg.inv(whitener), whitener @ c @ whitener.T
     power = _power(white)
@@ -84,4 +103,6 @@ def measure(recording: Recording) -> Tiles:
     along = values[:, -1] * np.sum(np.abs(vectors[..., -1] @ basis.T) ** 2, axis=-1)
     used = along > 0.8 * _power(c)
     impurity, incoherence = ((power / v[:, -1])[used] - 1 + _FLOOR for v in (real_values, values))
-    return Tiles(real_vectors[used, :, -1], impurity, incoherence, time[used], basis)
+    lag = (white.imag[:, *np.triu_indices(len(basis), 1)] / power[:, None])[used]
+    direction = real_vectors[used, :, -1]
+    return Tiles(direction, impurity, incoherence, masking[used], lag, time[used], band[used], basis)

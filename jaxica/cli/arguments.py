@@ -37,7 +37,7 @@ def _file_options(command: argparse.ArgumentParser, out: str, about: str) -> Non
         nargs="+",
         type=Path,
         metavar="FILE",
-        help="NPY, NPZ, MAT, WAV, FLAC or a text table. Mono sound files are the sensors of one recording",
+        help="a text table, NPY, NPZ, MAT, sound or EEG. Mono sound files are the sensors of one recording",
     )
     add("--sources", type=_count, default="auto", metavar="R", help="the number of sources (default: count)")
     add("--out", type=Path, required=True, metavar=out, help=about)
@@ -49,7 +49,7 @@ def _file_options(command: argparse.ArgumentParser, out: str, about: str) -> Non
     add = command.add_argument_group("reading").add_argument
     add("--columns", metavar="LIST", help="the sensors to use, by name or number: 2-5,8 or 'RAW_*'")
     add("--skip-missing", action="store_true", help="leave out the samples that have a missing value")
-    add("--variable", metavar="NAME", help="the array of an NPZ or MAT file; 'frame_*' joins arrays in time")
+    add("--variable", metavar="NAME", help="of an NPZ or MAT file: y, EEG.data, or 'frame_*' to join in time")
     add("--axes", type=_axes, metavar="SENSORS,SAMPLES", help="those axes of an array, counted from 1")
     add("--decimal", choices=(".", ","), metavar="MARK", help="a table's decimal mark, '.' or ','")
     add("--encoding", default="utf-8-sig", help="a table's encoding, such as cp1252 (default: UTF-8)")
@@ -69,7 +69,7 @@ def parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=about, description=about, epilog=top.epilog)
 
     _file_options(command("identify", "find the mixing matrices"), "RESULT.npz", "the result file")
-    _file_options(command("separate", "write the sources in the input's format"), "FOLDER", "for the sources")
+    _file_options(command("separate", "write the sources"), "FOLDER", "for the sources")
     command("demo", "identify a simulated batch").add_argument(
         "--mixtures", type=_positive, default=256, metavar="N", help="the size of the batch (default: 256)"
     )

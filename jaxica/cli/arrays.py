@@ -1,7 +1,5 @@
 """NPY, NPZ and MAT files."""
 
-import fnmatch
-import re
 from argparse import Namespace
 from pathlib import Path
 from typing import BinaryIO
@@ -9,39 +7,10 @@ from typing import BinaryIO
 import numpy as np
 import scipy.io
 
+from jaxica.cli import variables
 from jaxica.cli.recording import Recording, Writer, chosen, column_notes, counts_time
 
 SUFFIXES = (".npy", ".npz", ".mat")
-
-
-def _load(path: Path) -> dict[str, np.ndarray]:
-    with path.open("rb") as file:
-        try:
-            if path.suffix.lower() == ".mat":
-                return {name: x for name, x in scipy.io.loadmat(file).items() if isinstance(x, np.ndarray)}
-            if path.suffix.lower() == ".npz":
-                return dict(np.lib.npyio.NpzFile(file))
-            return {"": np.lib.format.open_memmap(path, "r")}
-        except NotImplementedError:
-            raise ValueError("This is a MAT file of version 7.3: save it again with -v7.") from None
-        except Exception as error:  # what a damaged file raises depends on where the damage is
-            raise ValueError(f"Cannot read it as {path.suffix[1:].upper()}: {error}") from error
-
-
-def _variables(arrays: dict[str, np.ndarray], pattern: str | None) -> list[str]:
-    names = [
-        name for name, x in arrays.items() if x.dtype.kind in "biufc" and sum(n > 1 for n in x.shape) > 1
-    ]
-    held = ", ".join(f"{name} {x.shape}".strip() for name, x in list(arrays.items())[:6])
-    held = (held or "nothing") + " and more" * (len(arrays) > 6)
-    if pattern is not None and "" not in arrays:
-        names = [name for name in names if fnmatch.fnmatchcase(name, pattern)]
-    elif len(names) > 1:
-        raise ValueError(f"It holds several arrays: {held}. Choose with --variable.")
-    if not names:
-        wanted = f" is named {pattern!r}" if pattern else ""
-        raise ValueError(f"No array of numbers with sensors and samples{wanted}. It holds {held}.")
-    return sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
 
 
 def _layout(shape: tuple[int, ...], axes: tuple[int, ...] | None) -> tuple[int, ...]:
@@ -61,15 +30,21 @@ def _layout(shape: tuple[int, ...], axes: tuple[int, ...] | None) -> tuple[int, 
 
 
 def read(path: Path, options: Namespace) -> Recording:
-    arrays = _load(path)
-    variables = _variables(arrays, options.variable)
-    axes = _layout(arrays[variables[0]].shape, options.axes)
-    parts = [np.moveaxis(np.asarray(arrays[name]), axes, (-2, -1)) for name in variables]
+    found = variables.choose(variables.load(path), options.variable)
+    arrays = [np.asarray(variable.array) for variable in found]
+    axes = _layout(arrays[0].shape, options.axes)
+    for variable, array in zip(found, arrays, strict=True):
+        if (
+            array.ndim != arrays[0].ndim
+            or np.delete(np.subtract(array.shape, arrays[0].shape), axes[1]).any()
+        ):
+            raise ValueError(f"{found[0]} and {variable} cannot be joined in time: narrow --variable.")
+    parts = [np.moveaxis(array, axes, (-2, -1)) for array in arrays]
     y = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
     if y.size == 0:
         raise ValueError(f"The array of shape {y.shape} is empty.")
-    joined = f" to {variables[-1]}, {len(variables)} joined in time" * (len(variables) > 1)
-    notes = [f"variable: {variables[0]}{joined}"] * any(variables)
+    joined = f" to {found[-1].name}, {len(found)} joined in time" * (len(found) > 1)
+    notes = [f"variable: {found[0].name}{joined}"] * bool(found[0].name)
 
     names = [str(j + 1) for j in range(y.shape[-2])]
     times = {j: "time-like" for j in range(len(y)) if y.ndim == 2 and counts_time("", y[j])}

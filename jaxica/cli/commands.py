@@ -18,7 +18,8 @@ from jaxica.cli import arrays, report, sound, tables
 from jaxica.cli.analysis import Result, analyse, join
 from jaxica.cli.recording import Recording, Writer
 
-_PROBLEMS = (OSError, ValueError, MemoryError, jax.errors.JaxRuntimeError)
+_EEG = (".edf", ".bdf", ".fif", ".fif.gz", ".vhdr", ".set")
+_PROBLEMS = (ImportError, OSError, ValueError, MemoryError, jax.errors.JaxRuntimeError)
 
 
 class _Done(NamedTuple):
@@ -32,15 +33,19 @@ class _Done(NamedTuple):
 
 def _groups(files: list[Path]) -> list[list[Path]]:
     """The files of each recording: the mono sound files together, and any other alone."""
-    mono = [path for path in files if sound.is_mono(path)]
+    mono = [path for path in files if path.suffix.lower() not in arrays.SUFFIXES and sound.is_mono(path)]
     return [mono if path in mono else [path] for path in files if path not in mono[1:]]
 
 
 def _read(paths: list[Path], options: Namespace) -> Recording:
-    suffix = paths[0].suffix.lower()
-    if suffix in sound.SUFFIXES:
-        return sound.read(paths, options)
-    return (arrays if suffix in arrays.SUFFIXES else tables).read(paths[0], options)
+    path = paths[0]
+    if path.suffix.lower() in arrays.SUFFIXES:
+        return arrays.read(path, options)
+    if path.name.lower().endswith(_EEG):
+        from jaxica.cli import eeg
+
+        return eeg.read(path, options)
+    return sound.read(paths, options) if sound.is_sound(path) else tables.read(path, options)
 
 
 def _make_way(paths: Iterable[Path], options: Namespace) -> None:

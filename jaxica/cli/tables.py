@@ -1,5 +1,6 @@
 """Text tables: which columns are sensors, their values, and the sources as a table of the same kind."""
 
+import codecs
 import re
 from argparse import Namespace
 from functools import partial
@@ -12,20 +13,25 @@ from jaxica.cli.grid import MISSING, NUMBER, Grid, decimal_mark, parse
 from jaxica.cli.recording import Recording, Writer, chosen, column_notes, counts_time
 
 _SUMMARY = re.compile(r"(?i)(grand |sub)?(total|sum|mean|average)s?:?")
+_PLAIN = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
+_CONTROL = re.compile(rb"[\x01-\x08\x0e-\x19]|\0{4}")
+
+
+def _exact(cells: pd.Series) -> np.ndarray:
+    """By Python's `float`: pandas' own parser drops digits."""
+    return cells.where(cells.str.fullmatch(_PLAIN), "nan").to_numpy(object).astype(float)
 
 
 def _numbers(cells: pd.Series, decimal: str) -> np.ndarray:
     """NaN for whatever is not a finite number."""
-    values = np.full(len(cells), np.nan)
-    if decimal == ".":
-        values[:] = pd.to_numeric(cells, errors="coerce")
+    values = _exact(cells) if decimal == "." else np.full(len(cells), np.nan)
     rest = cells[np.isnan(values)].str.replace("−", "-")
     grouping = f"[{',' if decimal == '.' else '.'}'’ \u00a0\u202f]"
     grouped = rest.str.fullmatch(rf"[+-]?[1-9]\d{{0,2}}({grouping}\d{{3}})+(\{decimal}\d*)?")
     rest = rest.mask(grouped, rest[grouped].str.replace(grouping, "", regex=True))
     if decimal == ",":
         rest = rest.str.replace(".", "?").str.replace(",", ".")
-    values[np.isnan(values)] = pd.to_numeric(rest, errors="coerce")
+    values[np.isnan(values)] = _exact(rest)
     return np.where(np.isfinite(values), values, np.nan)
 
 
@@ -51,15 +57,29 @@ def _gaps(name: str, time: np.ndarray, lines: list[int]) -> list[str]:
     return [f"{name} jumps {len(jumps)} time(s), first at line {lines[jumps[0] + 1]}: rows may be lost"]
 
 
+def _is_binary(path: Path) -> bool:
+    """Only to word the error of a file that is no table."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(4096)
+    return bool(_CONTROL.search(start)) and not start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+
+
 def _grid(path: Path, options: Namespace) -> Grid:
     try:
-        text = path.read_text(options.encoding)
-    except (UnicodeError, LookupError) as error:
-        raise ValueError(
-            f"Cannot read it as text ({error}). For a table, pass --encoding, such as cp1252 or utf-16. "
-            "The other formats are NPY, NPZ, MAT, WAV and FLAC."
-        ) from error
-    return parse(text, options.skip_lines)
+        return parse(path.read_text(options.encoding), options.skip_lines)
+    except (ValueError, LookupError) as error:
+        if _is_binary(path):
+            raise ValueError(
+                "It is a binary file of unknown kind. The formats are text tables, NPY, NPZ, MAT, sound "
+                "(WAV, FLAC, MP3, OGG, AIFF and more), EDF, BDF, FIF, BrainVision's .vhdr and EEGLAB's .set."
+            ) from error
+        if isinstance(error, UnicodeError | LookupError):
+            raise ValueError(
+                f"Cannot read it as text ({error}). Pass --encoding, such as cp1252 or utf-16."
+            ) from error
+        raise
 
 
 def read(path: Path, options: Namespace) -> Recording:

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import mne
 import numpy as np
 import pandas as pd
 import pytest
@@ -98,6 +99,26 @@ def test_missing_values_stop_or_are_skipped(run):
     assert Path("out/plot.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_spans_annotated_as_bad_stay_out_of_the_fit(run):
+    y = 1e-5 * Y
+    y[:, :4000] = 3e-5 * A[:, 3:] @ S[3:, :4000]
+    raw = mne.io.RawArray(y, mne.create_info(3, 100, "eeg")).set_annotations(mne.Annotations(0, 40, "bad"))
+    raw.save("in_raw.fif", fmt="double")
+    assert run("separate in_raw.fif --out out")[0] == 0
+    found = mne.io.read_raw("out/in_raw_sources_raw.fif").get_data()
+    assert np.isfinite(found).all() and si_sdr(S[:3, 4000:], found[:, 4000:]).min() > 25
+
+
+def test_the_foetus_is_found_in_the_ecg_with_no_options(run, data):
+    Path("ecg.dat").symlink_to(data / "foetal_ecg/foetal_ecg.dat")
+    assert run("separate ecg.dat --out out")[0] in (0, 3)
+    power = np.loadtxt("out/ecg_sources.dat")[:, 1:].T ** 2
+    echoes = np.fft.irfft(np.abs(np.fft.rfft(power - power.mean(1, keepdims=True), 5000)) ** 2)
+    beats = 60 * 250 / (75 + echoes[:, 75:250].argmax(1))
+    regular = echoes[:, 75:250].max(1) > 0.3 * echoes[:, 0]
+    assert np.abs(beats[regular] - 134).min() < 4 and np.abs(beats[regular] - 81).min() < 4
+
+
 def test_sound_from_one_file_or_one_for_each_sensor(run):
     t = np.arange(48_000) / 16_000
     pitch, rhythm = np.array([[140], [205], [310]]), np.array([[1.3], [1.9], [2.3]])
@@ -115,7 +136,7 @@ def test_sound_from_one_file_or_one_for_each_sensor(run):
 
     assert run("identify loud.wav --out r.npz")[0] == 0
     mixture = jaxica.load("r.npz")
-    assert worst_degrees(pan, mixture.mixing) < 1
+    assert worst_degrees(pan, mixture.mixing) < 1 and 0 < np.degrees(mixture.errors).max() < 1
     separated = jaxica.audio.separate(3 * y.astype(np.float32), 3).sources
     cumulants = [scipy.stats.kstat(source.astype(float), 4) for source in separated]
     np.testing.assert_allclose(mixture.autocumulants * mixture.scale**4, cumulants, rtol=0.01)
@@ -167,7 +188,7 @@ def test_bad_input_gives_one_line(run, arguments, message):
 def test_without_extras_the_demo_runs_and_the_rest_name_theirs(tmp_path):
     script = """
 import sys
-sys.modules.update(dict.fromkeys(["pandas", "soundfile", "tqdm", "matplotlib", "sklearn"]))
+sys.modules.update(dict.fromkeys(["pandas", "soundfile", "tqdm", "matplotlib", "sklearn", "mne"]))
 import jaxica.cli
 print("codes", [jaxica.cli.main(c.split()) for c in ("demo --mixtures 8", "identify a.csv --out r.npz")])
 for name in "plot", "sklearn":
@@ -175,6 +196,9 @@ for name in "plot", "sklearn":
         getattr(jaxica, name)
     except ImportError as error:
         print(error, file=sys.stderr)
+for name in "pandas", "soundfile", "tqdm":
+    del sys.modules[name]
+jaxica.cli.main("identify a.edf --out r.npz".split())
 """
     environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
     environment["XDG_CACHE_HOME"] = str(tmp_path)
@@ -183,7 +207,7 @@ for name in "plot", "sklearn":
     )
     assert "codes [0, 1]" in done.stdout, done.stderr
     assert float(re.search(r"median ([\d.]+)", done.stdout)[1]) < 10
-    assert re.findall(r'pip install "\.\[(\w+)\]"', done.stderr) == ["cli", "plot", "sklearn"]
+    assert re.findall(r'pip install "\.\[(\w+)\]"', done.stderr) == ["cli", "plot", "sklearn", "mne"]
     assert list((tmp_path / "jaxica").iterdir()), "compiled code is kept for the next run"
 
 

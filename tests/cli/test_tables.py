@@ -123,6 +123,14 @@ def test_problems_name_their_place(read, content, message):
         read(content)
 
 
+@pytest.mark.parametrize("decimal", ".,")
+def test_every_digit_is_read(read, decimal):
+    table = text(";", form="{:.35f}", decimal=decimal).replace(
+        "\n", f"\n0{decimal}000000000000001234567;0;0\n", 1
+    )
+    assert read(table).y.tolist() == np.column_stack([[1.234567e-15, 0, 0], Y]).tolist()
+
+
 def test_options_settle_what_is_ambiguous(read):
     doubtful = "a;b\n1,234;5,678\n9,012;345\n"
     assert read(doubtful, "--decimal", ",").y.tolist() == [[1.234, 9.012], [5.678, 345]]

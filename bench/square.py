@@ -39,13 +39,25 @@ def eeg(_):
         "Picard": peers.picard,
     }
     methods["JADE"] = lambda y, n: jaxica.identify(y, n, method="jade").mixing
-    print("Seconds, and bits a sample of mutual information removed")
+    print("Seconds, and bits a sample of mutual information removed; then microvolts at FPz, as the mean of")
+    print(
+        "the samples where it was over 100, without its strongest component; and the deviation of that mean"
+    )
+    print("when those samples are shifted to other times, which is what the brain alone leaves")
+    blinks = y[0] > 100
+    print(f"| with the blinks | | | {y[0, blinks].mean():.1f} | |")
     for name, method in methods.items():
         mixing, _, seconds = timed(lambda method=method: np.asarray(method(y, 32), float), 0)
         sources = np.linalg.solve(mixing, y)
         entropies = [stats.differential_entropy(x, axis=1, method="vasicek").sum() for x in (y, sources)]
         removed = (entropies[0] - entropies[1] - np.linalg.slogdet(mixing)[1]) / np.log(2)
-        print(f"| {name} | {seconds:.2f} | {removed:.2f} |", flush=True)
+        blink = np.argmax(np.abs(mixing[0]) * sources.std(1))
+        left = y[0] - mixing[0, blink] * sources[blink]
+        chance = np.std([np.roll(left, shift)[blinks].mean() for shift in range(128, y.shape[1], 128)])
+        print(
+            f"| {name} | {seconds:.2f} | {removed:.2f} | {left[blinks].mean():.1f} | {chance:.1f} |",
+            flush=True,
+        )
 
 
 def channels(_):

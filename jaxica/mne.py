@@ -1,5 +1,7 @@
 """ICA of EEG and MEG, as the `ICA` object that the rest of MNE works with."""
 
+import logging
+import warnings
 from typing import Any
 
 import jax
@@ -8,6 +10,9 @@ import numpy as np
 from jaxica._src.api.identify import identify
 from jaxica._src.execution.host import bucketed, precision_of
 from jaxica._src.extras import needs
+from jaxica._src.pipeline.plan import TOLERANCE
+from jaxica._src.result.mixture import Mixture
+from jaxica._src.result.status import IdentificationWarning, Status
 
 with needs("mne"):
     from mne import BaseEpochs
@@ -25,6 +30,16 @@ def _principal_components(ica: ICA, inst: BaseRaw | BaseEpochs) -> np.ndarray:
     if isinstance(inst, BaseEpochs):
         return ica.mixing_matrix_ @ np.hstack(sources.get_data())
     return ica.mixing_matrix_ @ sources.get_data(reject_by_annotation="omit")
+
+
+def _announce(mixture: Mixture, tolerance: float) -> None:
+    """Any EEG has a nearly Gaussian background, so it is a failure only if no map is determined."""
+    determined, status = int(np.sum(mixture.errors < tolerance)), Status(int(mixture.status))
+    tally = f"{determined} of the {len(mixture.errors)} maps are determined to {np.degrees(tolerance):.3g} degrees."
+    if determined and status in (Status.OK, Status.NOT_DETERMINED):
+        logging.getLogger("mne").info("%s `errors_` says which.", tally)
+    else:
+        warnings.warn(f"{tally} {status.advice}", IdentificationWarning, stacklevel=3)
 
 
 def fit_ica(
@@ -60,11 +75,12 @@ def fit_ica(
             "an average reference, projections and interpolation all lower it. Pass n_components=None."
         )
     y = _principal_components(ica, inst)
-    with precision_of(y):
+    with precision_of(y), warnings.catch_warnings(action="ignore", category=IdentificationWarning):
         samples, mask = bucketed(y)
         mixture = jax.device_get(identify(samples, len(y), mask=mask, **options))
     if np.linalg.matrix_rank(mixture.mixing) < len(y):
         raise ValueError(f"The data do not hold {len(y)} separate components: lower n_components.")
+    _announce(mixture, options.get("tolerance", TOLERANCE))
 
     deviations = np.linalg.solve(mixture.mixing, y).std(1)
     order = np.argsort(-deviations)

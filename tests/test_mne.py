@@ -4,6 +4,7 @@ import mne
 import numpy as np
 import pytest
 
+from jaxica import IdentificationWarning
 from jaxica.metrics import angular_error, si_sdr
 from jaxica.mne import fit_ica
 
@@ -68,6 +69,15 @@ def test_an_average_reference_lowers_the_rank(projection):
     assert degrees(A[:4] - A[:4].mean(0), fit_ica(raw)) < 2
     with pytest.raises(ValueError, match="4 channels have rank 3"):
         fit_ica(raw, 4)
+
+
+@pytest.mark.filterwarnings("error::jaxica.IdentificationWarning")
+def test_a_gaussian_background_is_no_failure_unless_it_is_all():
+    noise = np.random.default_rng(1).normal(size=S.shape)
+    errors = np.degrees(fit_ica(recording(1e-5 * A @ [S[0], *noise[1:]])).errors_)
+    assert errors[0] < 2 and errors[1:].min() > 10
+    with pytest.warns(IdentificationWarning, match="0 of the 3 maps"):
+        fit_ica(recording(1e-5 * A @ noise))
 
 
 def test_data_that_are_not_preloaded(tmp_path):

@@ -79,9 +79,10 @@ def analyse(recording: Recording, options: Namespace, advance: Callable[[float],
         return _from_sound(recording, options.sources)
     y = recording.y.reshape(-1, *recording.y.shape[-2:])
     _, n_sensors, n_samples = y.shape
+    n_sources = (recording.n_sources or "auto") if options.sources == "auto" else options.sources
     if n_samples <= n_sensors:
         raise ValueError(f"{n_samples} samples are too few for {n_sensors} sensors: choose with --columns.")
-    if n_samples < 64 and options.sources == "auto":
+    if n_samples < 64 and n_sources == "auto":
         raise ValueError(f"Counting the sources needs 64 samples, not {n_samples}: pass --sources.")
     good = np.ones(n_samples, bool) if recording.mask is None else recording.mask
     if len(y) == 1 and not options.skip_missing and len(bad := np.argwhere((~np.isfinite(y[0]) & good).T)):
@@ -96,9 +97,7 @@ def analyse(recording: Recording, options: Namespace, advance: Callable[[float],
             mask = present & good if options.skip_missing or recording.mask is not None else None
             samples, used = bucketed(piece, mask)
             refine = None if options.refine == "none" else options.refine
-            mixture = identify(
-                samples, options.sources, method=options.method or "auto", refine=refine, mask=used
-            )
+            mixture = identify(samples, n_sources, method=options.method or "auto", refine=refine, mask=used)
             mixtures.append(jax.device_get(mixture))
             advance(len(piece) / len(y))
     whole = join(mixtures)

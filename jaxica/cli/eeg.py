@@ -39,6 +39,14 @@ def _reasons(info: Any, y: np.ndarray) -> dict[int, str]:
     return {int(j): "constant" for j in np.flatnonzero(np.ptp(y, axis=1) == 0)} | reasons
 
 
+def _rank(y: np.ndarray) -> int:
+    """An average reference lowers it, but only down to the file's rounding. The tolerance is MNE's."""
+    if (y := y[:, np.isfinite(y).all(0)]).shape[1] <= len(y):
+        raise ValueError(f"{y.shape[1]} good samples are too few for {len(y)} sensors.")
+    y = y[np.ptp(y, axis=1) > 0]
+    return int(np.linalg.matrix_rank(np.corrcoef(y), rtol=1e-6, hermitian=True)) if len(y) > 1 else 1
+
+
 def _save(inst: Any, sources: np.ndarray, ending: str, file: BinaryIO) -> None:
     info = mne.create_info([f"source{r + 1}" for r in range(len(sources))], inst.info["sfreq"], "misc")
     info.set_meas_date(inst.info["meas_date"])
@@ -92,4 +100,6 @@ def read(path: Path, options: Namespace) -> Recording:
 
         return {ending: write}
 
-    return Recording(y[used], [names[j] for j in used], notes, writers, mask=mask)
+    y = y[used]
+    rank = _rank(y if mask is None else y[:, mask])
+    return Recording(y, [names[j] for j in used], notes, writers, mask=mask, n_sources=rank)

@@ -29,6 +29,8 @@ class Recording(NamedTuple):
     """Of sound."""
     mask: np.ndarray | None = None
     """`(samples,)`, false where the file marks them as bad."""
+    n_sources: int | None = None
+    """In place of a count, for a kind of recording that never holds just a few."""
 
 
 def counts_time(name: str, values: np.ndarray) -> bool:

@@ -14,20 +14,7 @@ import soundfile
 
 from jaxica.cli.recording import Recording, Writer, chosen
 
-_SUFFIXES = (
-    ".wav",
-    ".flac",
-    ".mp3",
-    ".ogg",
-    ".oga",
-    ".opus",
-    ".aif",
-    ".aiff",
-    ".aifc",
-    ".w64",
-    ".caf",
-    ".au",
-)
+_SUFFIX = re.compile(r"(?i)\.(wav|w64|rf64|flac|aif[fc]?|caf|au|mp3|og[ga]|opus)")
 _LOSSLESS = ("WAV", "WAVEX", "RF64", "W64", "FLAC", "AIFF", "CAF", "AU")
 _PEAK = 0.99
 _FINE = ("PCM_24", "PCM_32", "FLOAT", "DOUBLE")
@@ -50,7 +37,8 @@ def _channels(path: Path) -> int:
 
 
 def is_sound(path: Path) -> bool:
-    return path.suffix.lower() in _SUFFIXES or _channels(path) > 0
+    """By its name too, so that a damaged file is reported as sound."""
+    return bool(_SUFFIX.fullmatch(path.suffix)) or _channels(path) > 0
 
 
 def is_mono(path: Path) -> bool:

@@ -2,6 +2,7 @@
 
 import fnmatch
 import re
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -46,15 +47,17 @@ def _unpacked(name: str, x: object, nested: bool = False) -> Iterator[Variable]:
 
 
 def _members(file: BinaryIO) -> Iterator[Variable]:
-    archive = np.lib.npyio.NpzFile(file)
-    for name, member in zip(archive.files, archive.zip.infolist(), strict=True):
-        try:
-            x = np.asarray(archive[name])
-            yield Variable(name, x, x.size)
-        except ValueError as error:
-            if "allow_pickle" not in str(error):
-                raise
-            yield Variable(name, None, member.file_size // 8)
+    with zipfile.ZipFile(file) as archive:
+        for member in archive.infolist():
+            if (name := member.filename.removesuffix(".npy")) == member.filename:
+                continue
+            try:
+                x = np.lib.format.read_array(archive.open(member))
+                yield Variable(name, x, x.size)
+            except ValueError as error:
+                if "allow_pickle" not in str(error):
+                    raise
+                yield Variable(name, None, member.file_size // 8)
 
 
 def load(path: Path) -> list[Variable]:

@@ -209,6 +209,13 @@ def test_marks_in_an_eeg_file_are_honoured_and_kept(date):
     assert read("in_raw.fif", "--columns", "eye,Cz").names == ["eye", "Cz"]
 
 
+def test_eeg_gets_as_many_sources_as_its_rank():
+    raw = mne.io.RawArray(Y, mne.create_info(NAMES, 100, "eeg"))
+    raw.save("a_raw.fif")
+    raw.set_eeg_reference().save("b_raw.fif")
+    assert (read("a_raw.fif").n_sources, read("b_raw.fif").n_sources) == (4, 3)
+
+
 def test_epochs_are_joined_and_written_as_epochs():
     epochs = np.stack(np.hsplit(Y, 5))
     mne.EpochsArray(epochs, mne.create_info(NAMES, 100, "eeg"), tmin=-0.5).save("in-epo.fif")

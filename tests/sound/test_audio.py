@@ -71,6 +71,17 @@ A, S = panned(10, 45, 100), voices(3)
 Y = A @ S
 
 
+@pytest.fixture(scope="module", autouse=True)
+def optimized_filter():
+    """Unlike the other kernels of the suite, it runs for longer than it compiles."""
+    options = {"xla_backend_optimization_level": 2}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            wiener, "_filter_block", jax.jit(wiener._filter_block, static_argnums=4, compiler_options=options)
+        )
+        yield
+
+
 @pytest.fixture(scope="module")
 def plain():
     return audio.separate(Y, 3)

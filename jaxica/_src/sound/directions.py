@@ -48,7 +48,8 @@ def _search(tiles: Tiles, at_least: int) -> tuple[np.ndarray, np.ndarray]:
         scores.append(0)
     seen = np.array(columns) @ tiles.basis.T
     seen /= np.linalg.norm(seen, axis=1, keepdims=True)
-    spilt = _SPILL * np.max((np.abs(seen @ seen.T) > np.cos(_SHOULDER)) * scores, axis=1)
+    beside = np.abs(seen @ seen.T - np.eye(len(seen))) > np.cos(_SHOULDER)
+    spilt = _SPILL * np.max(beside * scores, axis=1)
     support = scores / np.maximum(chance, spilt)
     order = np.argsort(-support, stable=True)
     return np.array(columns)[order], support[order]
@@ -59,13 +60,11 @@ def find(tiles: Tiles, at_least: int) -> Directions:
     count = int(np.sum(support > 1))
     found = found[: max(at_least, count)]
     nearest = np.abs(found @ tiles.direction.T).argmax(0)
-    columns, errors = zip(
-        *(peaks.measured(peak, tiles, nearest == r) for r, peak in enumerate(found)), strict=True
-    )
+    measured = [peaks.measured(peak, tiles, nearest == r) for r, peak in enumerate(found)]
+    columns, errors = zip(*measured, strict=True)
     mixing = np.stack(columns, 1)
     white = np.linalg.solve(tiles.basis, mixing)
     misfit = fit.misfit(tiles, (white / np.linalg.norm(white, axis=0)).T)
-    known = (support[: len(found)] > 1 / MARGINAL) & (
-        not misfit
-    )  # blocks cannot show the bias of a wrong model
+    # Blocks cannot show the bias of a wrong model.
+    known = (support[: len(found)] > 1 / MARGINAL) & (not misfit)
     return Directions(mixing, np.where(known, errors, np.pi / 2), support, count, misfit)

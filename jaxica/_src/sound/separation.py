@@ -35,10 +35,9 @@ def separate_sound(
     mixing = found.mixing[:, :asked]
     mixing = mixing * np.sign(anchors(mixing, 1))
     order = np.lexsort(-mixing[::-1])
-    sources, advice = wiener.extract(sound, mixing[:, order]), _advice(found, asked, sound.clipped, words)
-    return Separation(sources, mixing[:, order].astype(sources.dtype), not advice, advice), found.errors[
-        order
-    ]
+    mixing, errors = mixing[:, order], found.errors[order]
+    sources, advice = wiener.extract(sound, mixing), _advice(found, asked, sound.clipped, words)
+    return Separation(sources, mixing.astype(sources.dtype), not advice, advice), errors
 
 
 def _advice(found: directions.Directions, asked: int, clipped: float, words: Wording) -> str:

@@ -35,7 +35,8 @@ def _principal_components(ica: ICA, inst: BaseRaw | BaseEpochs) -> np.ndarray:
 def _announce(mixture: Mixture, tolerance: float) -> None:
     """Any EEG has a nearly Gaussian background, so it is a failure only if no map is determined."""
     determined, status = int(np.sum(mixture.errors < tolerance)), Status(int(mixture.status))
-    tally = f"{determined} of the {len(mixture.errors)} maps are determined to {np.degrees(tolerance):.3g} degrees."
+    degrees = np.degrees(tolerance)
+    tally = f"{determined} of the {len(mixture.errors)} maps are determined to {degrees:.3g} degrees."
     if determined and status in (Status.OK, Status.NOT_DETERMINED):
         logging.getLogger("mne").info("%s `errors_` says which.", tally)
     else:

@@ -79,7 +79,9 @@ def analyse(recording: Recording, options: Namespace, advance: Callable[[float],
         return _from_sound(recording, options.sources)
     y = recording.y.reshape(-1, *recording.y.shape[-2:])
     _, n_sensors, n_samples = y.shape
-    n_sources = (recording.n_sources or "auto") if options.sources == "auto" else options.sources
+    n_sources = options.sources
+    if n_sources == "auto" and recording.n_sources:
+        n_sources = recording.n_sources
     if n_samples <= n_sensors:
         raise ValueError(f"{n_samples} samples are too few for {n_sensors} sensors: choose with --columns.")
     if n_samples < 64 and n_sources == "auto":

@@ -202,7 +202,10 @@ def test_convolutive_mixture_is_reported(room):
 
 @pytest.mark.parametrize("seed", [0, 1])
 def test_a_coincident_pair_in_a_room_is_reported(seed):
-    y = coincident(np.random.default_rng(seed), breathy(3, seed), direct_db=6)
+    """Unlike steady harmonics, whispers leave no tile that one echo dominates."""
+    rng = np.random.default_rng(seed)
+    syllables = np.sin(np.arange(S.shape[1]) / 16000 * rng.uniform(5, 12, (3, 1))) ** 8
+    y = coincident(rng, syllables * rng.normal(size=S.shape), direct_db=8)
     warned(y, 3, "does not fit an instantaneous mixture")
 
 

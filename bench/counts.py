@@ -21,7 +21,7 @@ from jax.experimental import topologies
 import jaxica
 from jaxica import simulate
 from jaxica._src.api.routes import all_statistics
-from jaxica._src.execution import schedule, tiles
+from jaxica._src.execution import loops, schedule, tiles
 
 H100 = {
     "core_count": 132,
@@ -93,8 +93,8 @@ def touched(body, name):
     return min(sum(sizes), body[name].size)
 
 
-def tally(program, name, trips, times=1):
-    """For a computation that runs so many `times`. Every branch of a conditional counts."""
+def tally(program, name, trips, times=1, n_tiles=None):
+    """For a computation that runs so many `times`, over `n_tiles`. Every branch of a conditional counts."""
     total, body = Counter(), program[name]
     for x in body.values():
         called = re.findall(r"(?:calls|body|to_apply|computations?)=\{?((?:%[-.\w]+(?:, )?)+)", x.text)
@@ -111,10 +111,14 @@ def tally(program, name, trips, times=1):
                 re.findall(r"trips_\d+_\d+", x.text),
             )
             waiting = x.code == "while" and not known
-            n = trips[labels[-1]] if waiting and labels else times * int(known[1] if known else 1)
+            n = (
+                trips[labels[-1]] * (n_tiles or times)
+                if waiting and labels
+                else times * int(known[1] if known else 1)
+            )
             total["waits"] += (n + times) * waiting + times * (x.code == "conditional")
             for inner in called:
-                total.update(tally(program, inner, trips, n))
+                total.update(tally(program, inner, trips, n, n_tiles or (times if waiting else None)))
     return total
 
 
@@ -142,13 +146,15 @@ def labelled_loops(trips=None):
         yield
 
 
-def trips_of(function, y):
+def trips_of(function, y, size):
+    """On `y`, with the loops that a batch of this `size` would have."""
     trips, as_accelerator = Counter(), partial(schedule.run, on_cpu=False)
 
     def run(*args, jaxpr, on_cpu):
         return as_accelerator(*args, jaxpr=jaxpr)
 
-    with labelled_loops(trips), mock.patch.object(tiles, "run", run):
+    filling = mock.patch.object(loops, "_FILLING", loops._FILLING * len(y) / size)
+    with labelled_loops(trips), filling, mock.patch.object(tiles, "run", run):
         jax.block_until_ready(jax.jit(function)(y))
         jax.effects_barrier()
     return trips
@@ -161,7 +167,7 @@ def counts(size, n_sensors, n_sources, n_samples, complex):
         jax.random.key(0), n_sensors, n_sources, n_samples, batch=(few,), snr_db=30, complex=complex
     ).y
     whole = partial(jaxica.identify, n_sources=n_sources)
-    trips, totals = trips_of(whole, y), []
+    trips, totals = trips_of(whole, y, size), []
     for function in partial(all_statistics, mask=None, screen=True), whole:
         with labelled_loops():
             program = computations(compiled(function, (size, *y.shape[1:]), y.dtype))

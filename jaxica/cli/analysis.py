@@ -12,13 +12,14 @@ import numpy as np
 
 from jaxica import IdentificationWarning, Mixture, Status, cumulant, identify, separate, simulate
 from jaxica._src.execution.host import bucketed, joined, precision_of
+from jaxica._src.execution.memory import on_a_cpu, piece_bytes
 from jaxica._src.result.mixture import with_padding_unknown
 from jaxica._src.result.status import Estimator
 from jaxica._src.sound.separation import separate_sound
 from jaxica.cli.recording import Recording
 from jaxica.cli.report import WORDS
 
-_PIECE = 1024  # mixtures between two steps of the progress bar
+_PIECE = 1024  # mixtures between two steps of the progress bar, on a CPU
 
 
 class Result(NamedTuple):
@@ -75,7 +76,8 @@ def _from_sound(recording: Recording, n_sources: int | str) -> Result:
 
 def analyse(recording: Recording, options: Namespace, advance: Callable[[float], object]) -> Result:
     """`advance` is told the share of the recording that each step has done."""
-    if recording.sample_rate is not None and options.method is None and options.refine == "auto":
+    plain = options.method is None and options.refine == "auto" and options.statistics == "cumulant"
+    if recording.sample_rate is not None and plain:
         return _from_sound(recording, options.sources)
     y = recording.y.reshape(-1, *recording.y.shape[-2:])
     _, n_sensors, n_samples = y.shape
@@ -92,14 +94,18 @@ def analyse(recording: Recording, options: Namespace, advance: Callable[[float],
             f"Sample {bad[0, 0] + 1} of {recording.names[bad[0, 1]]} is not finite. "
             "Pass --skip-missing to leave such samples out."
         )
-    pieces, mixtures = np.array_split(y, math.ceil(len(y) / _PIECE)), []
+    size = _PIECE if on_a_cpu() else max(4 * piece_bytes() // y[0].nbytes, 1)
+    pieces, mixtures = np.array_split(y, math.ceil(len(y) / size)), []
+    choices = {
+        "method": options.method or "auto",
+        "refine": None if options.refine == "none" else options.refine,
+    }
     with precision_of(y), warnings.catch_warnings(action="ignore", category=IdentificationWarning):
         for piece in pieces:
             present = np.isfinite(piece).all(1) if options.skip_missing else np.ones((len(piece), 1), bool)
             mask = present & good if options.skip_missing or recording.mask is not None else None
-            samples, used = bucketed(piece, mask)
-            refine = None if options.refine == "none" else options.refine
-            mixture = identify(samples, n_sources, method=options.method or "auto", refine=refine, mask=used)
+            samples, used = bucketed(piece, mask) if options.statistics == "cumulant" else (piece, mask)
+            mixture = identify(samples, n_sources, statistics=options.statistics, mask=used, **choices)
             mixtures.append(jax.device_get(mixture))
             advance(len(piece) / len(y))
     whole = join(mixtures)

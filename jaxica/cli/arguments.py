@@ -1,11 +1,13 @@
 """The commands and their options."""
 
 import argparse
+import re
 from pathlib import Path
 from typing import NoReturn
 
 from jaxica import __version__
 from jaxica._src.algebra.limits import METHODS
+from jaxica._src.statistics.tiles import Tiles
 
 
 class _Parser(argparse.ArgumentParser):
@@ -30,6 +32,14 @@ def _axes(text: str) -> tuple[int, ...]:
     return axes
 
 
+def _statistics(text: str) -> str | Tiles:
+    if tiles := re.fullmatch(r"(\d+)x(\d+)", text):
+        return Tiles(int(tiles[1]), int(tiles[2]))
+    if text not in ("cumulant", "spectra", "envelopes"):
+        raise argparse.ArgumentTypeError("expected cumulant, spectra, envelopes, or tiles such as 20x8")
+    return text
+
+
 def _file_options(command: argparse.ArgumentParser, out: str, about: str) -> None:
     add = command.add_argument
     add(
@@ -43,6 +53,7 @@ def _file_options(command: argparse.ArgumentParser, out: str, about: str) -> Non
     add("--out", type=Path, required=True, metavar=out, help=about)
     add("--force", action="store_true", help="replace existing output")
     add("--plot", type=Path, nargs="?", const=True, metavar="PICTURE", help="draw the first mixture")
+    add("--statistics", type=_statistics, default="cumulant", help="spectra, envelopes, or STRETCHESxBANDS")
     add("--method", choices=METHODS, help="as in jaxica.identify. Sound uses jaxica.audio unless it is given")
     add("--refine", choices=("auto", "none", "cumulant", "likelihood"), default="auto", help="as in identify")
 

@@ -128,7 +128,7 @@ def run(options: Namespace) -> int:
                 recording = _read(paths, options)
                 _describe(label, recording)
                 result = analyse(recording, options, lambda share: bar.update(0.99 * share))
-                for line in report.statuses(result.mixture, result.advice):
+                for line in report.statuses(result.mixture, result.advice, recording.y):
                     tqdm.write(f"  {line}")
                 if np.isin(result.mixture.status, (Status.NOT_FINITE, Status.TOO_LITTLE_RANK)).all():
                     raise ValueError(

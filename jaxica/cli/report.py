@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxica._src.pipeline.plan import TOLERANCE
-from jaxica._src.result.advice import advice_for
+from jaxica._src.result.advice import PROBED, advice_for
 from jaxica._src.result.mixture import Mixture
 from jaxica._src.result.status import Status, Wording
 
@@ -35,7 +35,7 @@ def one_line(error: Exception) -> str:
     return " ".join(text.split())
 
 
-def statuses(mixture: Mixture, own_advice: str) -> Iterator[str]:
+def statuses(mixture: Mixture, own_advice: str, y: np.ndarray) -> Iterator[str]:
     """A line for each member, or in a long batch for the first that failed, then what to do about them."""
     codes, counts = np.ravel(mixture.status), np.ravel(mixture.n_sources)
     for k in range(len(codes)) if len(codes) <= _LISTED else np.flatnonzero(codes)[:_LISTED]:
@@ -45,6 +45,8 @@ def statuses(mixture: Mixture, own_advice: str) -> Iterator[str]:
         tally = (f"{n} {Status(code).name}" for code, n in enumerate(np.bincount(codes)) if n)
         yield f"{counts.min()} to {counts.max()} sources, status {', '.join(tally)}"
     for code in np.unique(codes[codes != Status.OK]):
+        failed, start = codes == code, y[np.unravel_index(np.argmax(codes == code), y.shape[:-2])][:, :PROBED]
+        recording = start, np.isfinite(start).all(0)
         yield own_advice or advice_for(
-            Status(code), jax.tree.map(itemgetter(codes == code), mixture), TOLERANCE, WORDS
+            Status(code), jax.tree.map(itemgetter(failed), mixture), TOLERANCE, WORDS, recording
         )

@@ -17,6 +17,7 @@ from jaxica import cli
 from jaxica._src.result.status import advice
 from jaxica.cli.report import WORDS
 from jaxica.metrics import angular_error, si_sdr
+from tests.recordings import LAWS
 
 A = np.array([[1, 0, 0, 1], [0, 1, 0, 1], [0, 0, 1, 1.0]]) + 0.2
 RNG = np.random.default_rng(0)
@@ -144,6 +145,21 @@ def test_sound_from_one_file_or_one_for_each_sensor(run):
     assert "48000 samples at 8000 Hz" in run("identify left.flac right.flac --out other.npz")[2]
 
 
+def test_time_structure_separates_gaussian_sources_here_and_in_the_estimator(run):
+    x = LAWS["modes"](np.random.default_rng(0), (2, 3000))
+    np.save("y.npy", y := [[1, 0.6], [0.5, 1]] @ x)
+    run("separate y.npy --sources 2 --statistics 1x20 --out sources")
+    assert si_sdr(x, np.load("sources/y_sources.npy")).min() > 20
+    ica = jaxica.sklearn.ICA(2, statistics=jaxica.Tiles(1, 20))
+    sources = ica.fit_transform(y.T).T
+    assert si_sdr(x, sources).min() > 20
+    np.testing.assert_allclose(sources.std(1), 1)
+    jaxica.save("result.npz", ica.mixture_)
+    stored = jaxica.load("result.npz")
+    assert stored.statistics == (1, 20)
+    np.testing.assert_array_equal(stored.noise, ica.mixture_.noise)
+
+
 def test_output_replaces_nothing_unasked(run):
     Path("b").mkdir()
     np.savez("in.npz", y=Y)
@@ -208,7 +224,7 @@ jaxica.cli.main("identify a.edf --out r.npz".split())
     assert "codes [0, 1]" in done.stdout, done.stderr
     assert float(re.search(r"median ([\d.]+)", done.stdout)[1]) < 10
     assert re.findall(r'pip install "\.\[(\w+)\]"', done.stderr) == ["cli", "plot", "sklearn", "mne"]
-    assert list((tmp_path / "jaxica").iterdir()), "compiled code is kept for the next run"
+    assert list((tmp_path / "jaxica").glob("*/*-cache")), "compiled code is kept for the next run"
 
 
 @pytest.mark.skipif("JAXICA_DATA" not in os.environ, reason="JAXICA_DATA names the folder of real recordings")

@@ -96,7 +96,7 @@ def analyse(recording: Recording, options: Namespace, advance: Callable[[float],
         )
     size = _PIECE if on_a_cpu() else max(4 * piece_bytes() // y[0].nbytes, 1)
     pieces, mixtures = np.array_split(y, math.ceil(len(y) / size)), []
-    choices = {
+    choices: dict = {
         "method": options.method or "auto",
         "refine": None if options.refine == "none" else options.refine,
     }

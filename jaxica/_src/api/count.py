@@ -7,6 +7,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxica._src.api import inputs
+from jaxica._src.api.moments import in_parts
 from jaxica._src.api.options import Kind, check_statistics
 from jaxica._src.api.routes import all_statistics
 from jaxica._src.execution.dispatch import is_traced, over_batch
@@ -29,10 +30,14 @@ def _count_tiles(y: Samples, mask: Mask, *, statistics: Kind, screen: bool) -> T
 
 def counted(y: AnyArray, mask: AnyArray | None, *, screen: bool, statistics: Kind = "cumulant") -> Tally:
     check_statistics(statistics, y.shape[-1], y.shape[-2], 4)
+    (*batch, n_sensors, n_samples), dtype = y.shape, float_type(y.dtype)
+    if statistics == "cumulant":
+        matrices, copies = N_BLOCKS * (4 + math.prod(batch)), 0 if in_parts(y, mask) else 3
+    else:
+        matrices, copies = 16 + math.prod(tiles_for(statistics, n_samples, n_sensors, n_sensors)), 8
     require_memory(
-        (16 + 6 * N_BLOCKS + N_BLOCKS * math.prod(y.shape[:-2]))
-        * moment_bytes(y.shape[-2], float_type(y.dtype)),
-        f"Counting the sources of {y.shape[-2]} sensors",
+        matrices * moment_bytes(n_sensors, dtype) + copies * n_sensors * n_samples * dtype.itemsize,
+        f"Counting the sources of {n_sensors} sensors",
         "Give the number of sources, or use fewer sensors, such as the leading principal components.",
     )
     if statistics != "cumulant":

@@ -1,5 +1,6 @@
 """The public estimator from samples."""
 
+import math
 from functools import partial
 from typing import Literal
 
@@ -84,6 +85,7 @@ def identify(
         solver=solver,
         outliers=outliers,
         n_samples=1 if from_moments else n_samples,
+        n_members=math.prod(batch),
         from_moments=from_moments,
         statistics=statistics,
     )

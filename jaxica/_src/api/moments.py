@@ -33,7 +33,7 @@ from jaxica._src.types import AnyArray, Count, Mask, Samples
 
 def _require_room(y: AnyArray, n_copies: int) -> None:
     each = n_copies * moment_bytes(y.shape[-2] + 1, float_type(y.dtype))
-    needed = (8 + math.prod(y.shape[:-2])) * each
+    needed = (2 + math.prod(y.shape[:-2])) * each
     require_memory(needed, f"The fourth moments of y {y.shape}", "Use fewer sensors or a smaller batch.")
 
 

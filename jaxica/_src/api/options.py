@@ -14,6 +14,7 @@ from jaxica._src.algebra.limits import max_sources
 from jaxica._src.api import inputs
 from jaxica._src.execution.dispatch import is_traced
 from jaxica._src.execution.memory import require_memory
+from jaxica._src.execution.threads import n_workers
 from jaxica._src.pipeline.plan import Given, Plan, working_numbers
 from jaxica._src.result.mixture import Mixture
 from jaxica._src.solvers.joint import SolverChoice
@@ -99,6 +100,7 @@ def make_plan(
     solver: SolverChoice,
     outliers: str | None = None,
     n_samples: int = 0,
+    n_members: int = 1,
     from_moments: bool = False,
     statistics: Kind = "cumulant",
 ) -> Plan:
@@ -136,7 +138,7 @@ def make_plan(
         n_sensors, n_sources, complex, method, refine, bool(whiten), solver, screen, chosen, statistics
     )
     require_memory(
-        working_numbers(plan, n_samples) * dtype.itemsize // (1 + complex),
+        min(n_members, n_workers()) * working_numbers(plan, n_samples) * dtype.itemsize // (1 + complex),
         f"method={method!r} with {n_sensors} sensors and {n_sources} sources",
         "Use fewer sensors, sources or samples. For no more sources than sensors, method='infomax' forms no "
         "cumulant, and beyond, 'phi' needs less than 'psi' or 'gamma'.",

@@ -92,27 +92,31 @@ class Plan(NamedTuple):
 
 
 def working_numbers(plan: Plan, n_samples: int) -> int:
-    """Roughly how many floats one mixture needs at the peak."""
+    """The floats that one mixture needs at the peak: more than XLA takes, but of that order."""
     n, r, parts = dimension(plan.n_axes, plan.complex), plan.n_sources, 1 + plan.complex
-    blocks = 5 * N_BLOCKS * (n_samples > 0)
+    blocks, rows = 2 * N_BLOCKS * (n_samples > 0), parts * plan.n_sensors
+    phi = 0 if plan.matrix_free and not plan.timed else 4 * plan.phi_entries + r**4
     if plan.timed:
         count, size = (
             math.prod(tiles_for(plan.statistics, n_samples, plan.n_sensors, r)),
-            parts * plan.n_sensors * r,
+            rows * (r + plan.n_sensors),
         )
-        phi = 4 * plan.phi_entries + r**4 + count * n**2 if plan.method == "phi" else 0
         return (
-            6 * parts * plan.n_sensors * n_samples
-            + 10 * size**2
-            + 5 * count * (r + plan.n_sensors) * size
-            + phi
+            8 * rows * n_samples
+            + 8 * size**2
+            + 4 * count * r * size
+            + count * n**2
+            + phi * (plan.method == "phi")
         )
+    samples = (rows * (5 if plan.refine == "likelihood" else 2) + 4) * n_samples
+    fallback = working_numbers(plan._replace(method="phi", refine="cumulant"), 1) if plan.falls_back else 0
     if plan.method == "infomax":
-        return parts * (4 * r * n_samples + 4 * blocks * r * plan.n_sensors + 8 * plan.n_sensors**2)
+        return samples + fallback + 7 * parts * r * n_samples + 10 * blocks * r * rows + 8 * rows**2
     system = {
-        "phi": 0 if plan.matrix_free else 4 * plan.phi_entries + r**4,
+        "phi": phi,
         "psi": parts * (plan.n_axes**4 * r**2) + 4 * r**4,
-        "gamma": 6 * n * r**2 + (0 if plan.fits else r**4 + n * r**3),
+        "gamma": 8 * n * r**2 + (0 if plan.fits else r**4 + n * r**3),
         "jade": 6 * n * r**2,
     }
-    return (16 + blocks) * n**2 + 6 * plan.n_sensors**2 + system[plan.method]
+    normal = 8 * (rows * r) ** 2 * (rows * r <= DENSE_LIMIT)
+    return samples + fallback + (16 + blocks) * n**2 + 6 * rows**2 + normal + system[plan.method]

@@ -1,7 +1,7 @@
 """Independent component analysis with more sources than sensors, on JAX.
 
-Arrays are `(..., sensors, samples)`, and leading axes are a batch. `jaxica.audio`, `jaxica.sklearn` and
-`jaxica.plot` are imported on first use.
+Arrays are `(..., sensors, samples)`, and leading axes are a batch. `jaxica.audio`, `jaxica.radio`,
+`jaxica.mne`, `jaxica.sklearn` and `jaxica.plot` are imported on first use.
 """
 
 import importlib
@@ -58,6 +58,6 @@ find_moved_classes()
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name in ("audio", "plot", "sklearn"):
+    if name in ("audio", "mne", "plot", "radio", "sklearn"):
         return importlib.import_module(f"jaxica.{name}")
     raise AttributeError(f"module 'jaxica' has no attribute {name!r}")

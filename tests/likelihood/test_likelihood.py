@@ -1,5 +1,6 @@
 """The likelihood refinement, against simulated truth, exact posteriors and finite differences."""
 
+import functools
 import itertools
 
 import jax
@@ -11,8 +12,16 @@ import jaxica
 from jaxica import metrics, simulate
 from jaxica._src.likelihood import fit as likelihood
 from jaxica._src.likelihood import posterior
+from jaxica._src.likelihood.model import NOISE_FLOOR
 
 RUNS, SAMPLES = 8, 3000
+SHARES = [
+    ("sparse", 0.2),
+    ("bpsk", 0.2),
+    ("uniform", 1),
+    ("laplace", 1),
+    (("bpsk", "sparse", "uniform"), 0.5),
+]
 fit = jax.jit(likelihood.fit_likelihood)
 
 
@@ -28,6 +37,11 @@ def draw(family, seed=0, snr_db=25):
 
 def refine(y, n_sources=4):
     return jaxica.identify(y, n_sources, refine="likelihood")
+
+
+@functools.cache
+def refined(family):
+    return refine(draw(family).y)
 
 
 def median_error(truth, mixture):
@@ -47,21 +61,18 @@ def whitened(family, n_samples, dtype=np.float32, seed=1):
 
 
 @pytest.mark.filterwarnings("ignore::jaxica.IdentificationWarning")
-@pytest.mark.parametrize(
-    ("family", "share"),
-    [("sparse", 0.2), ("bpsk", 0.2), ("uniform", 1), ("laplace", 1), (("bpsk", "sparse", "uniform"), 0.5)],
-)
+@pytest.mark.parametrize(("family", "share"), SHARES)
 def test_beats_the_cumulant(family, share):
     y, a, _ = draw(family)
-    assert median_error(a, refine(y)) < share * median_error(a, jaxica.identify(y, 4))
+    assert median_error(a, refined(family)) < share * median_error(a, jaxica.identify(y, 4))
 
 
 @pytest.mark.filterwarnings("ignore::jaxica.IdentificationWarning")
 def test_separates_new_samples_better_than_any_linear_map():
-    y, a, _ = draw("bpsk")
+    a = draw("bpsk").mixing
     new = simulate.mix(jax.random.key(1), a, SAMPLES, family="bpsk", snr_db=25)
     best_linear = new.sources @ jnp.linalg.pinv(new.y) @ new.y
-    learnt = jaxica.separate(new.y, refine(y))
+    learnt = jaxica.separate(new.y, refined("bpsk"))
     linear, nonlinear = (np.median(metrics.si_sdr(new.sources, s)) for s in (best_linear, learnt))
     assert nonlinear > linear + 10
 
@@ -75,6 +86,74 @@ def test_complex_families_with_unknown_phases():
     assert metrics.si_sdr(sources, jaxica.separate(y, mixture)).min() > 25
 
 
+def test_each_source_gets_its_own_kind_of_law():
+    rng = np.random.default_rng(6)
+    frequency_modulated = np.exp(1j * np.cumsum(0.3 * rng.normal(size=2000)))
+    sources = np.stack([frequency_modulated, 1j ** rng.integers(4, size=2000)])
+    a = rng.normal(size=(2, 2, 2)) @ [1, 1j]
+    y = jnp.asarray(a @ sources + 0.01 * rng.normal(size=(2, 2000, 2)) @ [1, 1j])
+    mixture = refine(y, 2)
+    order = np.abs(mixture.posterior.gain).argmax(1)[metrics.match(a, mixture.mixing)]
+    assert mixture.ok and mixture.posterior.model.circular[order].tolist() == [True, False]
+    assert np.degrees(metrics.angular_error(a, mixture.mixing)).max() < 0.1
+    assert metrics.si_sdr(sources, jaxica.separate(y, mixture)).min() > 25
+
+
+def test_six_emitters_with_carrier_offsets_or_eight_phases_on_four_antennas():
+    rng = np.random.default_rng(7)
+    a = np.exp(1j * np.pi * np.arange(4)[:, None] * np.linspace(-0.8, 0.8, 6)) / 2
+    offsets = np.array([0.002, -0.001, 0.0015, 0, 0, 0])[:, None]
+    levels = np.where(offsets, 4, 8)
+    turns = rng.integers(levels, size=(6, 2500)) / levels + offsets * np.arange(2500)
+    sources = np.exp(2j * np.pi * turns)
+    y = a @ sources + (0.75 * 10**-2.5) ** 0.5 * rng.normal(size=(4, 2500, 2)) @ [1, 1j]
+    whitener = np.linalg.inv(np.linalg.cholesky(y @ y.conj().T / 2500))
+    z, truth, start = (whitener @ x for x in (y, a, a + 0.025 * rng.normal(size=(4, 6, 2)) @ [1, 1j]))
+    start /= np.linalg.norm(start, axis=0)
+    found = fit(z, np.ones(2500, bool), np.ones(4, bool), start)
+    assert found.improved and found.converged and found.model.circular.all()
+    before, after = (np.mean(metrics.angular_error(truth, x)) for x in (start, found.columns))
+    assert after < before / 5
+
+    def symbol_errors(estimate):
+        product = np.asarray(estimate) * sources.conj()
+        return np.mean(np.abs(np.angle(product / product.mean(1, keepdims=True))) > np.pi / levels)
+
+    learnt = jax.jit(posterior.posterior_mean)(z, found.columns, found.model)
+    assert symbol_errors(learnt) < symbol_errors(sources @ np.linalg.pinv(z) @ z) / 3
+
+
+def test_the_posterior_mean_of_rings_agrees_with_quadrature():
+    rng = np.random.default_rng(8)
+    weights, radii, deviations, centre = (
+        np.array([0.4, 0.6]),
+        np.array([0.5, 1.3]),
+        np.array([0.1, 0.3]),
+        0.2j,
+    )
+    z = rng.normal(size=(1, 50, 2)) @ [1, 1j]
+    points = radii[:, None] * np.exp(2j * np.pi * np.arange(200) / 200) + centre
+    variances = (deviations**2 + 0.4**2 + NOISE_FLOOR)[:, None]
+    offsets = z[0, :, None, None] - points
+    density = weights[:, None] * np.exp(-(np.abs(offsets) ** 2) / (2 * variances)) / variances
+    exact = np.sum(density * (points + offsets * deviations[:, None] ** 2 / variances), (1, 2))
+    laws = (np.tile(x, (1, 2, 1)) for x in (np.log(weights), radii, deviations))
+    model = posterior.SourceModel(
+        np.ones(1, complex), *laws, np.full((1, 1), 0.4 + 0j), np.ones(1, bool), np.full(1, centre)
+    )
+    estimate = jax.jit(posterior.posterior_mean)(z, np.ones((1, 1), complex), model)
+    np.testing.assert_allclose(estimate[0], exact / density.sum((1, 2)), atol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::jaxica.IdentificationWarning")
+def test_a_column_in_a_wrong_basin_is_not_ok():
+    results = [(draw(family).mixing, refined(family)) for family, _ in SHARES]
+    wrong = np.array([np.degrees(metrics.angular_error(a, m.mixing)).max(1) > 30 for a, m in results])
+    ok, improved = np.array([(m.ok, m.posterior.improved) for _, m in results]).swapaxes(0, 1)
+    assert (wrong & improved).any() and ok.mean() > 0.5
+    assert not (wrong & ok).any()
+
+
 def test_posterior_mean_is_close_to_enumeration():
     rng = np.random.default_rng(3)
     a = np.array([[1, 0, 0.6], [0, 1, 0.8]])
@@ -84,7 +163,7 @@ def test_posterior_mean_is_close_to_enumeration():
     total, mass = 0, 0
     for state in map(list, itertools.product(range(2), repeat=3)):
         gain = deviations[state, None] ** 2 * a.T
-        covariance = a @ gain + noise @ noise + posterior.NOISE_FLOOR * np.eye(2)
+        covariance = a @ gain + noise @ noise + NOISE_FLOOR * np.eye(2)
         offset = z - a @ means[state, None]
         solved = np.linalg.solve(covariance, offset)
         density = weights[state].prod() * np.exp(-np.sum(offset * solved, 0) / 2)

@@ -89,3 +89,48 @@ def test_other_files_are_refused(tmp_path, arrays, message):
     path.write_text("text") if arrays is None else np.savez(path, **arrays)
     with pytest.raises(ValueError, match=message):
         jaxica.load(path)
+
+
+def test_a_damaged_file_is_refused_or_unharmed(tmp_path):
+    path, mixture = tmp_path / "result.npz", jaxica.load(VERSION_1 / "likelihood.npz")
+    jaxica.save(path, mixture)
+    whole, refused = path.read_bytes(), 0
+    for place in range(0, len(whole), 37):
+        path.write_bytes(whole[:place])
+        with pytest.raises(ValueError, match="not a whole"):
+            jaxica.load(path)
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 0xFF]) + whole[place + 1 :])
+        try:
+            loaded = jaxica.load(path)
+        except ValueError as error:
+            refused += "not a whole" in str(error)
+        else:  # a date, or another byte that nothing reads
+            assert jax.tree.all(jax.tree.map(np.array_equal, loaded, mixture))
+    assert refused > len(whole) / 37 / 2
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"mixing": np.ones(3)},
+        {"unmixing": np.ones((3, 4))},
+        {"mean": np.array(["a", "b", "c"])},
+        {"status": 99},
+        {"status": [0, 0]},
+        {"method": 3},
+        {"format_version": [2, 2]},
+        {"format_version": 0},
+        {"posterior.columns": None},
+        {"posterior.model.means": np.ones((4, 1, 3))},
+        {"posterior.model.circular": np.ones(4, bool)},
+    ],
+    ids=lambda changes: next(iter(changes)),
+)
+def test_arrays_that_do_not_fit_together_are_refused(tmp_path, changes):
+    path = tmp_path / "result.npz"
+    jaxica.save(path, jaxica.load(VERSION_1 / "likelihood.npz"))
+    with np.load(path) as stored:
+        arrays = {**stored, **changes}
+    np.savez(path, **{name: array for name, array in arrays.items() if array is not None})
+    with pytest.raises(ValueError, match="not a whole"):
+        jaxica.load(path)

@@ -4,7 +4,7 @@ import sys
 from types import ModuleType
 
 from jaxica._src.api.moments import Moments
-from jaxica._src.likelihood.posterior import SourceModel
+from jaxica._src.likelihood.model import SourceModel
 from jaxica._src.result.mixture import Mixture, Posterior
 
 _MOVED: dict[str, dict] = {

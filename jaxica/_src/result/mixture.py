@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Inexact, Int
 
 from jaxica._src.execution.dispatch import is_traced
 from jaxica._src.execution.export import exportable
-from jaxica._src.likelihood.posterior import SourceModel
+from jaxica._src.likelihood.model import SourceModel
 from jaxica._src.result.status import Status
 
 

@@ -22,7 +22,6 @@ from jaxica._src.uncertainty.blocks import turns, variance
 from jaxica._src.uncertainty.second_opinion import cross_of_samples, infomax_errors
 
 _BASIN = np.radians(30) / 2.5  # the error of a start that is 30 degrees off once in a hundred times
-_RESOLVED = 100  # information at which one sample fixes a source to a tenth of its deviation
 
 
 def _white(kept: Screened, statistics: Statistics) -> White:
@@ -66,14 +65,10 @@ def likelihood_estimate(kept: Screened, statistics: Statistics, start: Estimate)
     variances = variance(turned, statistics.blocks.shares) * start.errors.misfit
     # With more sources than sensors the fit is held near its start, and keeps part of that start's error.
     held = start.columns.shape[1] > statistics.live.sum()
-    information = jnp.maximum(refined.information, 1)
-    variances += jnp.where(held, start.errors.variances / information**2, 0)
-    # Nor can it see that it is in a wrong basin, unless it resolves every source.
-    lost = (start.errors.angles() > _BASIN) & (information.min() < _RESOLVED)
-    variances = jnp.where(lost, start.errors.variances, variances)
-    errors = start.errors._replace(variances=lax.stop_gradient(variances)).only(
-        jnp.isfinite(start.errors.variances)
-    )
+    variances += jnp.where(held, start.errors.variances / jnp.maximum(refined.information, 1) ** 2, 0)
+    # The likelihood is as sharp in a wrong basin as in the right one, so only the start can rule that out.
+    variances = jnp.where(start.errors.angles() < _BASIN, variances, start.errors.variances)
+    errors = start.errors._replace(variances=lax.stop_gradient(variances))
     better = Estimate(
         refined.columns,
         *described(refined.columns, statistics),

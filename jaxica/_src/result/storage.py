@@ -15,6 +15,7 @@ from jaxica._src.likelihood.model import SourceModel
 from jaxica._src.result.files import atomic
 from jaxica._src.result.mixture import Mixture, Posterior, added_since_version_1
 from jaxica._src.result.status import Status
+from jaxica._src.statistics.tiles import Tiles
 
 FORMAT_VERSION = 2
 
@@ -46,6 +47,7 @@ def save(
         method=mixture.method,
         refine=mixture.refine or "",
         whiten=mixture.whiten,
+        statistics=np.asarray(mixture.statistics),
     )
     if taken := sorted(arrays.keys() & (notes or {})):
         raise ValueError(f"notes cannot be named {', '.join(taken)}: the mixture has those names.")
@@ -88,12 +90,22 @@ def _check(record: Mixture | Posterior | SourceModel, batch: tuple[int, ...], si
                 raise ValueError(f"{name}, of {array.dtype} and shape {array.shape}, does not fit the rest")
 
 
+def _time_structure(stored: Mapping, version: int) -> dict:
+    if version == 1 or "statistics" not in stored or str(stored["statistics"]) == "cumulant":
+        return {"statistics": "cumulant", "noise": None}
+    tiles = stored["statistics"].ndim
+    return {
+        "statistics": Tiles(*stored["statistics"].tolist()) if tiles else _option(stored, "statistics", "U")
+    }
+
+
 def _mixture(stored: Mapping, version: int) -> Mixture:
     special: dict = {
         "posterior": _posterior(stored),
         "method": _option(stored, "method", "U"),
         "refine": _option(stored, "refine", "U") or None,
         "whiten": _option(stored, "whiten", "b"),
+        **_time_structure(stored, version),
     }
     if version == 1:  # where arrays with the names of later fields are notes
         special |= added_since_version_1(stored)

@@ -27,8 +27,12 @@ _FUSED = "broadcast_in_dim", "convert_element_type", "mul", "select_n", "slice",
 
 
 def _bytes(variables: Iterable[Variable]) -> Iterator[int]:
+    """Of a complex array, each part counts on its own."""
     shapes = (v.aval for v in variables if isinstance(v.aval, jax.core.ShapedArray))
-    return (math.prod(x.shape) * x.dtype.itemsize for x in shapes)
+    return (
+        math.prod(x.shape) * x.dtype.itemsize // (1 + (jnp.issubdtype(x.dtype, jnp.complexfloating)))
+        for x in shapes
+    )
 
 
 def _largest_bytes(jaxpr: core.Jaxpr, on_cpu: bool) -> int:

@@ -23,10 +23,8 @@ from jaxica._src.statistics.outliers import screened
 from jaxica._src.statistics.whitening import second_order, whiten
 from jaxica._src.types import Basis, Columns, Mask, Samples
 from jaxica._src.uncertainty.blocks import Errors
+from jaxica._src.uncertainty.cross import Cross, cross_of_samples, cross_of_statistics
 from jaxica._src.uncertainty.second_opinion import (
-    Cross,
-    cross_of_samples,
-    cross_of_statistics,
     jade_errors,
     outside_variances,
 )
@@ -60,7 +58,7 @@ def _or_the_fit(
         wins = sure & (fit.misfit < 2) & (own.sum() < (jnp.sin(mixture.errors) ** 2).sum())
         return select(wins & (fit.status != Status.NOT_CONVERGED.value), fit, mixture)
 
-    suspect = (errors.misfit > 1) | (mixture.errors.max() > jnp.pi / 4)
+    suspect = errors.biased | (mixture.errors.max() > jnp.pi / 4)
     return lax.cond(
         suspect & ~jnp.asarray(errors.drifts) & (norm(mixture.mixing) > 0), better, lambda: mixture
     )

@@ -19,7 +19,8 @@ from jaxica._src.statistics.frame import in_frame
 from jaxica._src.statistics.outliers import Screened
 from jaxica._src.types import Basis
 from jaxica._src.uncertainty.blocks import turns, variance
-from jaxica._src.uncertainty.second_opinion import cross_of_samples, infomax_errors
+from jaxica._src.uncertainty.cross import cross_of_samples
+from jaxica._src.uncertainty.second_opinion import infomax_errors
 
 _BASIN = np.radians(30) / 2.5  # the error of a start that is 30 degrees off once in a hundred times
 

@@ -77,9 +77,9 @@ def _redrawn(best: _Judged, data: Observed, key: Array, attempts: Count) -> Colu
 def _descend(start: Columns, statistics: Statistics, data: Observed) -> Fit:
     """It counts as converged, and so ends the search, if it is near chance and every column is sharp."""
     first = gaussian.first_powers(unit_columns(jnp.nan_to_num(start) * statistics.live[:, None]), data)
-    stop = (60, 3e-4) if epsilon(start) > 1e-10 else (300, 1e-11)
+    stop, no = (60, 3e-4) if epsilon(start) > 1e-10 else (300, 1e-11), jnp.array(False)
     model, cost, converged = levenberg_marquardt(gaussian.SCORING, first, data, *stop)
-    errors = tile_errors(model, data, statistics.to_sensors())._replace(drifts=jnp.array(False))
+    errors = tile_errors(model, data, statistics.to_sensors())._replace(drifts=no, biased=no)
     solved = converged & (errors.misfit < 1.25) & (errors.angles().max() < TOLERANCE / 2)
     return Fit(_Judged(model, errors, converged), cost, solved)
 
@@ -100,7 +100,7 @@ def _search(plan: Plan, statistics: Statistics, tiles: Covariances, data: Observ
 
     zero, no = 0 * data.unit, jnp.array(False)
     columns = jnp.zeros((plan.n_sensors, plan.n_sources), tiles.matrices.dtype)
-    blank = _Judged(gaussian.first_powers(columns, data), Errors(columns[0].real, zero, no), no)
+    blank = _Judged(gaussian.first_powers(columns, data), Errors(columns[0].real, zero, no, no), no)
     first = 1 if given.init is None else (norm(given.init) == 0).astype(int)
     effort = Effort(most=9, patience=4) if plan.method == "phi" else Effort(most=3, patience=1)
     inputs, any_cost = (statistics, tiles, data, given), zero + jnp.finfo(zero.dtype).max

@@ -17,8 +17,11 @@ def _time_structure(y: np.ndarray, mask: np.ndarray | None) -> str | None:
     y = np.asarray(y[:_SENSORS] if mask is None else y[:_SENSORS, mask], np.result_type(y, float))
     if y.shape[1] < 8 * _TILES or not np.isfinite(y).all():
         return None
-    z = np.linalg.svd(y - y.mean(1, keepdims=True), full_matrices=False)[2]
-    scores = {}
+    # A long product in BLAS would wake its threads, which then spin through the caller's next call.
+    y = y - y.mean(1, keepdims=True)
+    y /= y.std(1, keepdims=True) + 1e-300
+    values, axes = np.linalg.eigh(np.einsum("it,jt->ij", y, y.conj()))
+    z = np.einsum("ij,it->jt", axes.conj() / np.sqrt(np.abs(values) + 1e-6), y)
     for name, x in ("spectra", np.fft.fft(z) if np.iscomplexobj(z) else np.fft.rfft(z)), ("envelopes", z):
         x = (
             x[:, : x.shape[1] // (2 * _TILES) * 2 * _TILES]
@@ -28,8 +31,9 @@ def _time_structure(y: np.ndarray, mask: np.ndarray | None) -> str | None:
         shapes = x @ x.conj().mT / (np.sum(np.abs(x) ** 2, (2, 3), keepdims=True) + 1e-300)
         first, second = shapes - shapes.mean(1, keepdims=True)
         agreement = (first * second.conj()).real.sum((1, 2))
-        scores[name] = agreement.sum() / (np.linalg.norm(agreement) + 1e-300)
-    return next((name for name, score in scores.items() if score > SIGNIFICANT), None)
+        if agreement.sum() > SIGNIFICANT * np.linalg.norm(agreement):
+            return name
+    return None
 
 
 def _cause(failed: Mixture, errors: AnyArray, tolerance: float, words: Wording) -> str:

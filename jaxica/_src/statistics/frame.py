@@ -56,7 +56,8 @@ def centred(y: Samples, origin: Array, used: Mask) -> Array:
 
 
 def count_of(y: Samples, mask: Mask) -> Array:
-    return jnp.asarray(y.shape[-1] if mask is None else mask.sum(), jnp.finfo(float_type(y.dtype)).dtype)
+    dtype = jnp.finfo(float_type(y.dtype)).dtype  # which XLA adds up faster than integers
+    return jnp.asarray(y.shape[-1], dtype) if mask is None else mask.astype(dtype).sum()
 
 
 def _centred_rows(y: Samples, origin: Array, used: Mask) -> list[Array]:
@@ -73,9 +74,10 @@ def rows_in_frame(found: Survey, y: Samples, used: Mask) -> list[Array]:
 
 
 def _probes(y: Samples, mask: Mask) -> tuple[Samples, Array]:
-    """A few samples in use from all along the recording, and one that is sure to be if any is."""
-    used = every(y, mask)
-    index = jnp.append(jnp.argmax(used), np.linspace(0, y.shape[-1] - 1, _PROBES - 1).astype(int))
+    """A few samples from all along the recording, and which are in use. One is, if any sample is."""
+    used, index = every(y, mask), np.linspace(0, y.shape[-1] - 1, _PROBES).astype(np.int32)
+    first = lax.cond(used[index].any(), lambda: jnp.int32(0), lambda: jnp.argmax(used).astype(jnp.int32))
+    index = jnp.append(first, index[1:])
     return lax.stop_gradient(take(y, np.s_[:], index)), take(used, index)
 
 

@@ -15,7 +15,6 @@ from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from jaxica._src.execution.loops import iterate, only_if, zeros_like_result
-from jaxica._src.execution.platforms import by_platform
 from jaxica._src.execution.reductions import few_rows
 from jaxica._src.execution.samples import N_BLOCKS, cached_length, evened, every, for_each_sample, split
 from jaxica._src.numerics.linalg import nonzero, real_rows, short_sum, squared
@@ -59,20 +58,21 @@ def _stretches(x: Array) -> Array:
 
 def _levels(power: Float[Array, " T"], used: Marks) -> tuple[Array, Scalar]:
     """The power of each stretch, and the highest that recurs in the recording."""
-    levels = _stretches(power * used) / nonzero(_stretches(used))
+    levels = _stretches(power * used) / nonzero(_stretches(used.astype(power.dtype)))
     return levels, _recurring(split(levels, N_BLOCKS).max(1))
 
 
-def _remaining(used: Marks, data: tuple[Array, Scalar, Scalar]) -> Marks:
+def _remaining(state: tuple[Marks, Count], data: tuple[Array, Scalar, Scalar]) -> tuple[Marks, Count]:
     """Without the samples whose power is gross, nor the loud samples of bursts if together they do harm. A
     burst is where several samples are gross, or a stretch twice as loud as any that recurs."""
-    power, gross, limit = data
+    used, (power, gross, limit) = state[0], data
     rest = used & (power <= gross)
     levels, recurring = _levels(power, rest)
     burst = jnp.pad((levels > 2 * recurring) | (_stretches(used & ~rest) >= _STRETCH // 4), 1)
     near = jnp.repeat(burst[:-2] | burst[1:-1] | burst[2:], _STRETCH)[: len(power)]
     loud = near & rest & (power > recurring) & (recurring > 0)
-    return rest & ~(loud & (jnp.where(loud, power**2, 0).sum() > limit))
+    rest &= ~(loud & (jnp.where(loud, power**2, 0).sum() > limit))
+    return rest, (used & ~rest).sum(dtype=jnp.int32)
 
 
 def _powers(found: Survey, y: Samples) -> Float[Array, " T"]:
@@ -85,42 +85,48 @@ def _powers(found: Survey, y: Samples) -> Float[Array, " T"]:
     def fused(found: Survey, x: Samples) -> Array:
         return reduce(jnp.add, (row * row for row in rows_in_frame(found, x, None)))
 
-    chunked = partial(for_each_sample, at_once, length=cached_length(len(y)))
-    return by_platform(chunked, fused if few_rows(y) else chunked, found, y)
+    return fused(found, y) if few_rows(y) else for_each_sample(at_once, found, y, cached_length(len(y)))
 
 
-def _harmful(found: Survey, y: Samples, used: Marks, whole: int) -> tuple[Marks, Flag]:
-    """The samples that remain, and whether any have gone."""
-    power = jnp.where(used, _powers(found, y), 0)
+def _harmful(found: Survey, y: Samples, used: Marks, whole: int) -> tuple[Marks, Count]:
+    """The samples that remain, and how many have gone."""
+    power, none = jnp.where(used, _powers(found, y), 0), jnp.int32(0)
     by_block = (split(power, N_BLOCKS) ** 2).sum(1)
     limit = _limit(by_block.sum(), found.n_samples, whole)
 
     suspect = jnp.maximum(power.max() ** 2, by_block.max() - _recurring(by_block)) > limit
     suspect &= found.n_samples >= N_BLOCKS * len(found.frame.forward)  # or every sample weighs too much
 
-    def looked_at() -> tuple[Marks, Flag]:
+    def looked_at() -> tuple[Marks, Count]:
         peaks, (levels, recurring) = split(power, N_BLOCKS).max(1), _levels(power, used)
         gross = jnp.maximum(
             limit**0.5, _USUAL * _recurring(peaks, N_BLOCKS - 2)
         )  # sparse ones peak all along
         likely = suspect & ((peaks.max() > gross) | (levels.max() > 2 * recurring))
-        rest = only_if(likely, _remaining, used, (power, gross, limit))
-        return rest, (rest != used).any()
+        return only_if(likely, _remaining, (used, none), (power, gross, limit))
 
-    return lax.cond(suspect, looked_at, lambda: (used, jnp.array(False)))
+    return lax.cond(suspect, looked_at, lambda: (used, none))
 
 
-def _rounds(y: Samples, given: Marks, surveyed: Callable[..., Survey], whole: int) -> tuple[Marks, Survey]:
-    def step(state: tuple[Count, Flag, Array, Survey], fixed: Samples) -> tuple[Count, Flag, Array, Survey]:
-        rounds, _, used, _ = state
-        found = surveyed(fixed, used)
-        rest, again = _harmful(found, fixed, used, whole)
-        again &= rounds < _ROUNDS
-        return rounds + 1, again, jnp.where(again, rest, used), found
+class _Round(NamedTuple):
+    number: Count
+    again: Flag
+    used: Marks
+    n_outliers: Count
+    survey: Survey
 
-    blank = zeros_like_result(surveyed, y, given)
-    _, _, used, found = iterate(lambda s: s[1], step, (jnp.array(0), jnp.array(True), given, blank), y)
-    return used, found
+
+def _rounds(y: Samples, given: Marks, surveyed: Callable[..., Survey], whole: int) -> _Round:
+    def step(last: _Round, y: Samples) -> _Round:
+        found = surveyed(y, last.used)
+        rest, n_gone = _harmful(found, y, last.used, whole)
+        again = (n_gone > 0) & (last.number < _ROUNDS)
+        return _Round(
+            last.number + 1, again, jnp.where(again, rest, last.used), last.n_outliers + again * n_gone, found
+        )
+
+    first = _Round(jnp.array(0), jnp.array(True), given, jnp.int32(0), zeros_like_result(surveyed, y, given))
+    return iterate(lambda last: last.again, step, first, y)
 
 
 def screened(y: Samples, mask: Mask, n_axes: int, *, screen: bool, whole: int = 0) -> Screened:
@@ -129,16 +135,15 @@ def screened(y: Samples, mask: Mask, n_axes: int, *, screen: bool, whole: int = 
     surveyed = jax.jit(partial(survey, n_axes=n_axes))  # traced once
     if not screen:
         return Screened(y, mask, surveyed(y, mask), jnp.int32(0))
-    given = every(y, mask)
-    used, found = _rounds(y, given, surveyed, whole)
-    return Screened(y, used, with_derivatives(surveyed, found, y, used), (given & ~used).sum(dtype=jnp.int32))
+    *_, used, n_outliers, found = _rounds(y, every(y, mask), surveyed, whole)
+    return Screened(y, used, with_derivatives(surveyed, found, y, used), n_outliers)
 
 
 def without_clicks(y: Samples, mask: Mask) -> Marks:
     """The samples to use where time structure is the signal. Outliers stay if they ring, as after an impact:
     if their spectrum is three standard errors less flat than that of white noise."""
     given = every(y, mask)
-    used, found = _rounds(y, given, jax.jit(partial(survey, n_axes=len(y))), 0)
+    *_, used, n_outliers, found = _rounds(y, given, jax.jit(partial(survey, n_axes=len(y))), 0)
 
     def rings() -> Flag:
         z = in_frame(found.frame, found.finite, lax.stop_gradient(y), given)
@@ -149,4 +154,4 @@ def without_clicks(y: Samples, mask: Mask) -> Marks:
         # The logarithm of white noise's power has this mean and variance, at half as many frequencies.
         return flatness < -np.euler_gamma - 3 * jnp.sqrt(np.pi**2 / 3 / nonzero(loud.sum()))
 
-    return jnp.where(lax.cond((used != given).any(), rings, lambda: jnp.array(False)), given, used)
+    return jnp.where(lax.cond(n_outliers > 0, rings, lambda: jnp.array(False)), given, used)

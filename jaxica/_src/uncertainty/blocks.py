@@ -26,6 +26,8 @@ class Errors(NamedTuple):
     """How much further the data are from the model than chance explains, as a ratio of squares."""
     drifts: Flag | bool = False
     """Whether a source hardly changes from block to block, so that they say nothing about it."""
+    biased: Flag | bool = False
+    """Whether a bias shows that is large enough for the cumulant to do better."""
 
     def angles(self) -> PerSource:
         return jnp.where(self.variances >= 0, jnp.arctan(jnp.sqrt(self.variances)), jnp.pi / 2)

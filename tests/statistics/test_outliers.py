@@ -72,6 +72,11 @@ def test_heavy_tails_are_not_harmed(sizes, law):
     assert np.median(screened) < 1.1 * np.median(kept) + 0.1
 
 
+def test_the_tails_of_square_mixtures_are_taken_back():
+    y, _ = kind(4, 4, 5000, "student")(np.random.default_rng(6), 32)
+    assert jaxica.identify(y, 4).outliers.mean() < jaxica.Moments.of(y).outliers.mean() / 2
+
+
 def test_a_recording_that_is_read_in_parts_is_screened(monkeypatch):
     rng = np.random.default_rng(4)
     a = problems.spread_columns(rng, 3, 4)

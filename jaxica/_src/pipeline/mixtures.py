@@ -20,7 +20,7 @@ from jaxica._src.result.status import Status
 from jaxica._src.statistics.central import Statistics, measure
 from jaxica._src.statistics.frame import survey
 from jaxica._src.statistics.outliers import screened
-from jaxica._src.statistics.whitening import second_order, whiten
+from jaxica._src.statistics.whitening import whiten
 from jaxica._src.types import Basis, Columns, Mask, Samples
 from jaxica._src.uncertainty.blocks import Errors
 from jaxica._src.uncertainty.cross import Cross, cross_of_samples, cross_of_statistics
@@ -31,7 +31,10 @@ from jaxica._src.uncertainty.second_opinion import (
 
 
 def from_statistics(statistics: Statistics, given: Given, *, plan: Plan) -> Mixture:
-    statistics, given = whiten(statistics) if statistics.sampled else statistics, given.usable(statistics)
+    statistics, given = (
+        whiten(statistics) if statistics.sampled else statistics,
+        given.usable(statistics.frame),
+    )
     return assemble(plan, statistics, estimate(plan, statistics, given), given)
 
 
@@ -82,7 +85,7 @@ def _sources_of(columns: Columns) -> tuple[Columns, Basis]:
 
 def from_moments(principal: Statistics, whole: Statistics, given: Given, *, plan: Plan) -> Mixture:
     """JADE in the `principal` axes, checked against the statistics of all the sensors."""
-    statistics, given = whiten(principal), given.usable(principal)
+    statistics, given = whiten(principal), given.usable(principal.frame)
     found = estimate(plan, statistics, given)
     (columns, unmixing), white = (
         _sources_of(found.columns),
@@ -99,11 +102,11 @@ def from_samples(y: Samples, mask: Mask, given: Given, *, plan: Plan) -> Mixture
     whole = kept = screened(y, mask, plan.n_sensors if plan.falls_back else plan.n_axes, screen=plan.screen)
     if len(kept.survey.frame.forward) > plan.n_axes:
         kept = kept._replace(survey=survey(kept.y, kept.mask, plan.n_axes))
-    statistics = second_order(kept) if plan.method == "infomax" else whiten(measure(kept))
-    given, refined = given.usable(statistics), None
+    given, refined = given.usable(kept.survey.frame), None
     if plan.method == "infomax":
-        found = infomax_estimate(plan, kept, statistics, given)
+        statistics, found = infomax_estimate(plan, kept, given)
     else:
+        statistics = whiten(measure(kept))
         found = estimate(plan, statistics, given)
     if plan.method == "jade":
         cross = cross_of_samples(kept, statistics, *_sources_of(found.columns))

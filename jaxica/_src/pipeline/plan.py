@@ -11,7 +11,7 @@ from jaxica._src.execution.samples import N_BLOCKS
 from jaxica._src.numerics.linalg import nonzero, unit_columns
 from jaxica._src.solvers.implicit import DENSE_LIMIT
 from jaxica._src.solvers.joint import SolverChoice
-from jaxica._src.statistics.central import Statistics
+from jaxica._src.statistics.frame import Frame
 from jaxica._src.statistics.hermitian import dimension
 from jaxica._src.statistics.tiles import tiles_for
 from jaxica._src.types import KeyWords, Scalar
@@ -29,11 +29,11 @@ class Given(NamedTuple):
     tolerance: Scalar
     noise: Scalar | None = None
 
-    def usable(self, statistics: Statistics) -> "Given":
+    def usable(self, frame: Frame) -> "Given":
         """`init` as unit columns with no derivative, or as zero, a cold start, if it is not finite."""
         if self.init is None:
             return self
-        init = jnp.where(jnp.isfinite(self.init).all(), self.init, 0).astype(statistics.frame.origin.dtype)
+        init = jnp.where(jnp.isfinite(self.init).all(), self.init, 0).astype(frame.origin.dtype)
         return self._replace(init=lax.stop_gradient(unit_columns(init / nonzero(jnp.abs(init).max(0)))))
 
 

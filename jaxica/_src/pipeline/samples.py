@@ -8,20 +8,22 @@ from jaxica._src.execution.loops import select
 from jaxica._src.execution.samples import every
 from jaxica._src.likelihood.fit import Refined, fit_likelihood
 from jaxica._src.likelihood.infomax import White, fit_infomax, rough_unmixing
-from jaxica._src.numerics.linalg import nonzero, norm, off_diagonal, unit_columns
+from jaxica._src.numerics.linalg import nonzero, norm, off_diagonal, squared, transformed, unit_columns
 from jaxica._src.pipeline.estimate import Estimate, described
 from jaxica._src.pipeline.plan import Given, Plan
 from jaxica._src.pipeline.unmixing import pseudo_inverse
 from jaxica._src.pipeline.verdict import usable_columns
 from jaxica._src.result.status import Estimator
 from jaxica._src.statistics.central import Statistics
-from jaxica._src.statistics.frame import in_frame
+from jaxica._src.statistics.frame import count_of, in_frame, survey
 from jaxica._src.statistics.outliers import Screened
+from jaxica._src.statistics.whitening import second_order
 from jaxica._src.types import Basis
 from jaxica._src.uncertainty.blocks import turns, variance
 from jaxica._src.uncertainty.cross import cross_of_samples
 from jaxica._src.uncertainty.second_opinion import infomax_errors
 
+_HEAVY = 7  # the mean of |s|^4, which is 6 for Laplace's law
 _BASIN = np.radians(30) / 2.5  # the error of a start that is 30 degrees off once in a hundred times
 
 
@@ -41,11 +43,36 @@ def _first_rows(plan: Plan, statistics: Statistics, init: Array | None) -> Basis
     return jnp.where(norm(columns, 0).min() > 0, columns.conj().T + 1e-3 * unit_columns(rows), rows)
 
 
-def infomax_estimate(plan: Plan, kept: Screened, statistics: Statistics, given: Given) -> Estimate:
-    white = _white(kept, statistics)
+def _with_tails(kept: Screened, statistics: Statistics, rows: Basis) -> tuple[Screened, Statistics, Basis]:
+    """Takes back the outliers that are the tail of a source, and so the best evidence of its column: that
+    source is heavier than Laplace's law and holds nine tenths of the sample, and the rest is ordinary."""
+    given, used = every(kept.y, kept.given), every(kept.y, kept.mask)
+    y, frame = lax.stop_gradient((kept.y, statistics.frame))
+
+    def tails() -> Array:
+        powers = squared(transformed(rows, in_frame(frame, statistics.finite, y, given)))
+        heavy = jnp.where(used, powers**2, 0).sum(1) > _HEAVY * statistics.n_samples
+        own, ordinary = jnp.where(heavy[:, None], powers, 0).max(0), 3 * len(rows)
+        return ~used & (own > 9 * ordinary) & (powers.sum(0) - own < ordinary)
+
+    def measured_again() -> tuple[Statistics, Basis]:
+        more = second_order(kept._replace(survey=survey(kept.y, kept.mask, len(rows))))
+        return more, unit_columns((rows @ frame.forward @ lax.stop_gradient(more.frame.backward)).T).T
+
+    back = lax.cond(kept.n_outliers > 0, tails, lambda: jnp.zeros_like(used))
+    n_back = count_of(y, back).astype(jnp.int32)
+    kept = kept._replace(mask=used | back, n_outliers=kept.n_outliers - n_back)
+    return kept, *lax.cond(n_back > 0, measured_again, lambda: (statistics, rows))
+
+
+def infomax_estimate(plan: Plan, kept: Screened, given: Given) -> tuple[Statistics, Estimate]:
+    statistics = second_order(kept)
     assert statistics.pseudo is not None
     rows = _first_rows(plan, statistics, given.init)
-    start = rough_unmixing(*lax.stop_gradient((white, statistics.pseudo, rows)))
+    start = rough_unmixing(*lax.stop_gradient((_white(kept, statistics), statistics.pseudo, rows)))
+    if plan.screen and plan.n_sources == plan.n_sensors:
+        kept, statistics, start = _with_tails(kept, statistics, start)
+    white = _white(kept, statistics)
     fitted = fit_infomax(white, start)
     unmixing, converged = fitted.unmixing, fitted.converged
     columns = usable_columns(plan, statistics, pseudo_inverse(unmixing))
@@ -54,7 +81,9 @@ def infomax_estimate(plan: Plan, kept: Screened, statistics: Statistics, given: 
     among = cross.cumulants[: plan.n_sources]
     residual = norm(off_diagonal(among)) / nonzero(norm(among))
     kurtoses = cross.kurtoses * norm(columns, 0) ** 4
-    return Estimate(unit_columns(columns), kurtoses, residual, errors, converged, Estimator.INFOMAX.value)
+    return statistics, Estimate(
+        unit_columns(columns), kurtoses, residual, errors, converged, Estimator.INFOMAX.value
+    )
 
 
 def likelihood_estimate(kept: Screened, statistics: Statistics, start: Estimate) -> tuple[Estimate, Refined]:

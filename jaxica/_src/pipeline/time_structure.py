@@ -110,7 +110,7 @@ def _search(plan: Plan, statistics: Statistics, tiles: Covariances, data: Observ
 def from_tiles(y: Samples, mask: Mask, given: Given, *, plan: Plan) -> Mixture:
     tiling = tiles_for(plan.statistics, y.shape[-1], plan.n_sensors, plan.n_sources)
     statistics, tiles = measure_tiles(y, mask, tiling, screen=plan.screen)
-    data, given = gaussian.observed(tiles), given.usable(statistics)
+    data, given = gaussian.observed(tiles), given.usable(statistics.frame)
     x, errors, converged = _search(plan, *lax.stop_gradient((statistics, tiles, data, given)))
     x = gaussian.finished(x, data)
     found = Estimate(

@@ -35,6 +35,8 @@ class Screened(NamedTuple):
     mask: Mask
     survey: Survey
     n_outliers: Count
+    given: Mask = None
+    """The mask before any were set aside."""
 
 
 def _recurring(x: Float[Array, " K"], n_blocks: int = 3) -> Scalar:
@@ -136,7 +138,7 @@ def screened(y: Samples, mask: Mask, n_axes: int, *, screen: bool, whole: int = 
     if not screen:
         return Screened(y, mask, surveyed(y, mask), jnp.int32(0))
     *_, used, n_outliers, found = _rounds(y, every(y, mask), surveyed, whole)
-    return Screened(y, used, with_derivatives(surveyed, found, y, used), n_outliers)
+    return Screened(y, used, with_derivatives(surveyed, found, y, used), n_outliers, mask)
 
 
 def without_clicks(y: Samples, mask: Mask) -> Marks:

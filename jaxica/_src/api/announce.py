@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import jax
 import numpy as np
+from jax import lax
 
 from jaxica._src.algebra.limits import max_sources
 from jaxica._src.execution.dispatch import is_traced
@@ -53,6 +54,10 @@ def announce(
 ) -> None:
     """Raise for a single mixture of unusable input, and give one warning for any other failure."""
     if is_traced(mixture.status) or not _local(mixture.status).any():
+        return
+    # Under `grad` alone the status is known, and the rest is too once it has lost its derivative.
+    mixture, samples = jax.tree.map(lambda x: lax.stop_gradient(x) if is_traced(x) else x, (mixture, samples))
+    if is_traced(mixture, samples):
         return
     own = jax.tree.map(_local, mixture)
 

@@ -35,6 +35,11 @@ def tiled(function: Callable[..., T], *args: PyTree) -> T:
     return jax.tree.map(lambda x: x[0], batch)
 
 
+def for_each(function: Callable[..., T], *args: PyTree, shared: PyTree = ()) -> T:
+    """`function(*member, *shared)` along the first axis of `args`: small problems inside a kernel."""
+    return jax.vmap(lambda *own: tiled(function, *own, *shared))(*args)
+
+
 def _map(function: Callable[..., T], *args: PyTree) -> T:
     members = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), args)
     jaxpr, result = jax.make_jaxpr(function, return_shape=True)(*members)

@@ -62,7 +62,8 @@ def _with_tails(kept: Screened, statistics: Statistics, rows: Basis) -> tuple[Sc
     back = lax.cond(kept.n_outliers > 0, tails, lambda: jnp.zeros_like(used))
     n_back = count_of(y, back).astype(jnp.int32)
     kept = kept._replace(mask=used | back, n_outliers=kept.n_outliers - n_back)
-    return kept, *lax.cond(n_back > 0, measured_again, lambda: (statistics, rows))
+    white, rows = lax.cond(n_back > 0, measured_again, lambda: (statistics, rows))
+    return kept, white, rows
 
 
 def infomax_estimate(plan: Plan, kept: Screened, given: Given) -> tuple[Statistics, Estimate]:

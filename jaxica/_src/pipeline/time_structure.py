@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxica._src.execution.samples import every
-from jaxica._src.fit import gaussian
+from jaxica._src.fit import gaussian, scoring
 from jaxica._src.fit.gaussian import Observed, Powers
 from jaxica._src.numerics.keys import member_key
 from jaxica._src.numerics.linalg import (
@@ -78,7 +78,7 @@ def _descend(start: Columns, statistics: Statistics, data: Observed) -> Fit:
     """It counts as converged, and so ends the search, if it is near chance and every column is sharp."""
     first = gaussian.first_powers(unit_columns(jnp.nan_to_num(start) * statistics.live[:, None]), data)
     stop, no = (60, 3e-4) if epsilon(start) > 1e-10 else (300, 1e-11), jnp.array(False)
-    model, cost, converged = levenberg_marquardt(gaussian.SCORING, first, data, *stop)
+    model, cost, converged = levenberg_marquardt(scoring.SCORING, first, data, *stop)
     errors = tile_errors(model, data, statistics.to_sensors())._replace(drifts=no, biased=no)
     solved = converged & (errors.misfit < 1.25) & (errors.angles().max() < TOLERANCE / 2)
     return Fit(_Judged(model, errors, converged), cost, solved)
@@ -112,7 +112,7 @@ def from_tiles(y: Samples, mask: Mask, given: Given, *, plan: Plan) -> Mixture:
     statistics, tiles = measure_tiles(y, mask, tiling, screen=plan.screen)
     data, given = gaussian.observed(tiles), given.usable(statistics.frame)
     x, errors, converged = _search(plan, *lax.stop_gradient((statistics, tiles, data, given)))
-    x = gaussian.finished(x, data)
+    x = scoring.finished(x, data)
     found = Estimate(
         usable_columns(plan, statistics, x.columns),
         data.shares @ x.powers,

@@ -23,6 +23,7 @@ from jaxica._src.numerics.linalg import (
 )
 from jaxica._src.numerics.precision import as_float, epsilon, float_type
 from jaxica._src.solvers.eigenspace import eigenspace, spectrum
+from jaxica._src.solvers.implicit import with_derivatives
 from jaxica._src.statistics.hermitian import positions
 from jaxica._src.types import Flag, Mask, Samples, Scalar, Square
 
@@ -75,9 +76,9 @@ def rows_in_frame(found: Survey, y: Samples, used: Mask) -> list[Array]:
 
 def _probes(y: Samples, mask: Mask) -> tuple[Samples, Array]:
     """A few samples from all along the recording, and which are in use. One is, if any sample is."""
-    used, index = every(y, mask), np.linspace(0, y.shape[-1] - 1, _PROBES).astype(np.int32)
-    first = lax.cond(used[index].any(), lambda: jnp.int32(0), lambda: jnp.argmax(used).astype(jnp.int32))
-    index = jnp.append(first, index[1:])
+    used, spread = every(y, mask), np.linspace(0, y.shape[-1] - 1, _PROBES).astype(np.int32)
+    first = lax.cond(used[spread].any(), lambda: jnp.int32(0), lambda: jnp.argmax(used).astype(jnp.int32))
+    index = jnp.append(first, spread[1:])
     return lax.stop_gradient(take(y, np.s_[:], index)), take(used, index)
 
 
@@ -148,9 +149,11 @@ def principal_frame(mean: Array, covariance: Square, rounding: Array, n_axes: in
 def survey(y: Samples, mask: Mask, n_axes: int) -> Survey:
     count, probes = count_of(y, mask), _probes(y, mask)
     rough = mean_of(*probes)
-    offset, products = (x / nonzero(count) for x in _low_sums(rough, y, mask))
-    finite = jnp.isfinite(products).all()
-    offset, products = jnp.where(finite, offset, 0), jnp.where(finite, products, 0)
+    sums = _low_sums(rough, y if n_axes == len(y) else lax.stop_gradient(y), mask)
+    finite = jnp.isfinite(sums[1]).all()
+    if n_axes < len(y):  # the covariance then has a derivative, which a NaN must not reach
+        sums = with_derivatives(_low_sums, sums, rough, y, every(y, mask) & finite)
+    offset, products = (jnp.where(finite, x, 0) / nonzero(count) for x in sums)
     mean = rough + from_real_rows(offset, rough)
     covariance = from_real_products(products - offset[:, None] * offset, y)[0]
     mean = jnp.where(finite, mean, 0)

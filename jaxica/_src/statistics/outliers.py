@@ -101,9 +101,8 @@ def _harmful(found: Survey, y: Samples, used: Marks, whole: int) -> tuple[Marks,
 
     def looked_at() -> tuple[Marks, Count]:
         peaks, (levels, recurring) = split(power, N_BLOCKS).max(1), _levels(power, used)
-        gross = jnp.maximum(
-            limit**0.5, _USUAL * _recurring(peaks, N_BLOCKS - 2)
-        )  # sparse ones peak all along
+        usual = _recurring(peaks, N_BLOCKS - 2)  # a sparse source peaks all along
+        gross = jnp.maximum(limit**0.5, _USUAL * usual)
         likely = suspect & ((peaks.max() > gross) | (levels.max() > 2 * recurring))
         return only_if(likely, _remaining, (used, none), (power, gross, limit))
 

@@ -5,8 +5,9 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from jaxica._src.fit import gaussian
+from jaxica._src.fit import gaussian, scoring
 from jaxica._src.numerics.linalg import from_real_rows, nonzero, product, real_rows, squared
+from jaxica._src.solvers.arrow import reduced
 from jaxica._src.solvers.eigenspace import spectrum
 from jaxica._src.statistics.central import Statistics
 from jaxica._src.statistics.hermitian import dimension
@@ -40,11 +41,11 @@ def tile_errors(x: gaussian.Powers, data: gaussian.Observed, to_sensors: Array) 
 
     Chance differences between the sources' powers pass for information, so their share is taken off.
     """
-    shared, own, arrow = gaussian.slopes(x, data)
-    half, cross, factors = gaussian.reduced(arrow, 0.0)
+    shared, own, arrow = scoring.slopes(x, data)
+    half, cross, factors = reduced(arrow, 0.0)
     present, (n_axes, n_sources) = (data.shares > 0).astype(half.dtype), x.columns.shape
     covariances, n_tiles = product(factors.mT, factors), present.sum()
-    pinned = (squared(factors).sum(1) * gaussian.push(own, data)).sum(1)
+    pinned = (squared(factors).sum(1) * scoring.push(own, data)).sum(1)
     freedom = present @ (dimension(n_axes, jnp.iscomplexobj(x.columns)) - n_sources + pinned) - len(half)
     freedom = jnp.maximum(freedom + n_sources, 1)
     usual = data.unit * (freedom + jnp.sqrt(2 * freedom))

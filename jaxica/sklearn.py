@@ -130,7 +130,9 @@ class ICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             self.n_iter_ = 0 if first else self.n_iter_
             if self.moments_.count > X.shape[1]:
                 mixture = self._identify(self.moments_)
-                self._adopt(mixture, mixture.deviations)
+                self._adopt(
+                    mixture, _deviations(self.moments_, mixture) if mixture.outliers else mixture.deviations
+                )
                 self.n_iter_ += 1
         return self
 
@@ -199,6 +201,12 @@ class ICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _deviations(moments: Moments, mixture: Mixture) -> np.ndarray:
+    """Of the sources, with the outliers that `mixture.deviations` leaves out."""
+    frame = moments.every.frame
+    return np.linalg.norm(mixture.unmixing @ frame.backward, axis=1)
 
 
 def _sources(X: np.ndarray, mixture: Mixture) -> np.ndarray:

@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.linalg import subspace_angles
 from sklearn.decomposition import FastICA
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -62,7 +63,7 @@ def test_fewer_components_span_what_fastica_keeps():
         np.testing.assert_allclose(ica.inverse_transform(sources, copy=False), expected, atol=1e-6)
         np.testing.assert_allclose(sources.std(0), 1)
     X[500, 4] = 1e5  # a spike claims no axis
-    assert worst_degrees(theirs.mixing_, ICA(2).fit(X).mixing_) < 10
+    assert np.degrees(subspace_angles(theirs.mixing_, ICA(2).fit(X).mixing_)).max() < 1
     with pytest.raises(ValueError, match="4 samples are too few for 5"):
         ICA().fit(X[:4])
 

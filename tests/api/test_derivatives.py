@@ -146,6 +146,6 @@ def test_an_eager_gradient_warns_of_a_failed_member_and_gives_it_none():
     y = np.random.default_rng(0).laplace(size=(2, 2, 500))
     y[1, 0, 7] = np.nan
     with pytest.warns(jaxica.IdentificationWarning, match="NOT_FINITE"):
-        gradient = jax.grad(lambda y: jaxica.identify(y, 1, method="jade").unmixing.sum())(y)
+        gradient = jax.grad(lambda y: jaxica.identify(y, 1, method="infomax").unmixing.sum())(y)
     assert gradient[0].any()
     assert not gradient[1].any()

@@ -120,13 +120,13 @@ def test_cuda_lowering_has_no_callback_no_tf32_and_no_loop_over_the_batch(functi
         y = jax.ShapeDtypeStruct((size, 4, 5000), dtype)
         return jax.export.export(jax.jit(function), platforms=["cuda"])(y).mlir_module()
 
-    text = lowered(200_000)
+    text = lowered(2_000_000)
     targets = re.findall(r"custom_call @(\w+)", text)
     assert not [name for name in targets if "callback" in name or "lapack" in name]
     products = [line for line in text.splitlines() if "dot_general" in line and " = stablehlo" in line]
     assert re.search(r"%\d+:[1-9]\d = stablehlo.reduce", text)  # the accelerator's one pass over the samples
     assert all("HIGHEST" in line for line in products)
-    assert lowered(400_000).count("stablehlo.") < 1.02 * text.count("stablehlo.")
+    assert lowered(4_000_000).count("stablehlo.") < 1.02 * text.count("stablehlo.")
 
 
 @pytest.fixture
@@ -146,7 +146,8 @@ def test_the_accelerator_schedule_gives_the_same_answer(x64, accelerator, monkey
     """Padded tiles, and loops that narrow to their unfinished members."""
     monkeypatch.setattr(schedule, "_LANE_BYTES", schedule._LANE_BYTES * lanes)  # none, as for large mixtures
     monkeypatch.setattr(schedule, "tile_bytes", lambda: 150_000)
-    monkeypatch.setattr(loops, "_FILLING", 32)
+    monkeypatch.setattr(loops, "_FILLING", 8)
+    monkeypatch.setattr(loops, "_WIDTH", 2)
     rng = np.random.default_rng(1)
     a = problems.columns(rng, 151, 3, 4)
     mixture = jaxica.decompose(problems.exact(a, problems.kurtoses(rng, 151, 4)), 4)

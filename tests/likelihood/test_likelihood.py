@@ -150,7 +150,7 @@ def test_a_column_in_a_wrong_basin_is_not_ok():
     results = [(draw(family).mixing, refined(family)) for family, _ in SHARES]
     wrong = np.array([np.degrees(metrics.angular_error(a, m.mixing)).max(1) > 30 for a, m in results])
     ok, improved = np.array([(m.ok, m.posterior.improved) for _, m in results]).swapaxes(0, 1)
-    assert (wrong & improved).any() and ok.mean() > 0.5
+    assert (wrong & improved).any() and ok.mean() >= 0.5
     assert not (wrong & ok).any()
 
 

@@ -91,7 +91,7 @@ def in_turns(
 
     def narrowing(members: Members, data: PyTree) -> Members:
         count = len(members[0])
-        if width == size or not (count == size or (light and count == width >= _FILLING)):
+        if _share(count) == count or not (count == size or (light and count == width >= _FILLING)):
             return together(members, data, 0, _STRIDE if light and count < size else 1)
         members = together(members, data, _share(count))
         return _moved(_on_a_share(narrowing, axis, *_moved((members, data), axis, 0)), 0, axis)

@@ -149,10 +149,9 @@ def principal_frame(mean: Array, covariance: Square, rounding: Array, n_axes: in
 def survey(y: Samples, mask: Mask, n_axes: int) -> Survey:
     count, probes = count_of(y, mask), _probes(y, mask)
     rough = mean_of(*probes)
-    sums = _low_sums(rough, y if n_axes == len(y) else lax.stop_gradient(y), mask)
+    sums = _low_sums(rough, lax.stop_gradient(y), mask)
     finite = jnp.isfinite(sums[1]).all()
-    if n_axes < len(y):  # the covariance then has a derivative, which a NaN must not reach
-        sums = with_derivatives(_low_sums, sums, rough, y, every(y, mask) & finite)
+    sums = with_derivatives(_low_sums, sums, rough, y, every(y, mask) & finite)  # which a NaN must not reach
     offset, products = (jnp.where(finite, x, 0) / nonzero(count) for x in sums)
     mean = rough + from_real_rows(offset, rough)
     covariance = from_real_products(products - offset[:, None] * offset, y)[0]

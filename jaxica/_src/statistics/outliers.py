@@ -50,8 +50,11 @@ def _limit(energy: Scalar, n_samples: Scalar, whole: int = 0) -> Scalar:
 
 
 def does_harm(gone: Float[Array, " K"], energy: Scalar, n_samples: Scalar) -> Flag:
-    """Whether what short chunks set aside, with this sum of `|z|^4` in each block, is gross for them all."""
-    return gone.max() > _limit(energy, n_samples) + _USUAL**2 * _recurring(gone, N_BLOCKS - 2)
+    """Whether what short chunks set aside, with this sum of `|z|^4` in each block, is gross for them all.
+
+    The margin keeps the result of a clean recording independent of how it was cut.
+    """
+    return gone.max() > _USUAL * _limit(energy, n_samples) + _USUAL**2 * _recurring(gone, N_BLOCKS - 2)
 
 
 def _stretches(x: Array) -> Array:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Inexact
 
-from jaxica._src.execution.samples import cached_length, sum_over_blocks
+from jaxica._src.execution.samples import cached_length, every, sum_over_blocks
 from jaxica._src.numerics.linalg import (
     inner,
     nonzero,
@@ -69,7 +69,8 @@ def cross_of_samples(kept: Screened, statistics: Statistics, columns: Columns, u
         return inner(probes, s), inner(probes, cubes), s.sum(1), count_of(s, used)
 
     parameters = frame.origin, unmixing @ frame.forward, mixing, statistics.scale(), pseudo
-    totals = sum_over_blocks(probes, sums, parameters, kept.y, kept.mask, cached_length(len(kept.y)))
+    used = every(kept.y, kept.mask) & statistics.finite
+    totals = sum_over_blocks(probes, sums, parameters, kept.y, used, cached_length(len(kept.y)))
     second, fourth, means, shares = (x / nonzero(statistics.n_samples) for x in totals)
     moves = lax.stop_gradient([centred_sums(x, shares) for x in (second, fourth)])
     own = jnp.eye(second.shape[1], len(unmixing), dtype=shares.dtype) * (

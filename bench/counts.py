@@ -7,6 +7,7 @@ A single recording's search for outliers counts one trip.
 
 import contextlib
 import math
+import os
 import re
 from collections import Counter
 from functools import partial
@@ -162,7 +163,7 @@ def trips_of(function, y, size):
 
 def counts(size, n_sensors, n_sources, n_samples, complex):
     """Of the statistics, and of all of `identify`."""
-    few = min(size, 4096, 2**28 // (n_sensors * n_samples))
+    few = min(size, 2048, 2**26 // (n_sensors * n_samples))
     y = simulate.mixture(
         jax.random.key(0), n_sensors, n_sources, n_samples, batch=(few,), snr_db=30, complex=complex
     ).y
@@ -176,6 +177,9 @@ def counts(size, n_sensors, n_sources, n_samples, complex):
 
 
 def table():
+    """To be called before JAX has computed anything."""
+    os.environ["NPROC"] = "1"  # XLA's threads: with two, a GPU's batches of LAPACK can deadlock a CPU
+    jax.config.update("jax_platforms", "cpu")
     print("COUNTS from the compiler for an H100. Nothing here ran on a GPU.\n")
     print(
         "| work, samples | passes over the samples | launches | waits | traffic, GB |\n|---|---|---|---|---|"

@@ -4,6 +4,7 @@ With no GPU it prints the compiler's counts instead. `--device cpu` rehearses th
 """
 
 import os
+import shutil
 import warnings
 from argparse import ArgumentParser
 from concurrent.futures import ThreadPoolExecutor
@@ -76,7 +77,7 @@ def main():
     parser.add_argument("--device", default="gpu")
     platform = parser.parse_args().device
     warnings.simplefilter("ignore")
-    if platform == "gpu" and jax.default_backend() == "cpu":
+    if platform == "gpu" and not shutil.which("nvidia-smi"):
         return counts.table()
     device = jax.devices(platform)[0]
     print(f"{device.device_kind}, JAX {jax.__version__}")

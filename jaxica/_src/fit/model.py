@@ -126,7 +126,8 @@ def linearize(terms: Terms, near: Array | None, target: Target) -> tuple[Array, 
         return 2 * back(pull)[0] - shrink, _normal_operator(columns, stiff)
 
     # The features are quadratic, so their slopes are a constant tensor times the columns.
-    hessian = _weighted(jnp.asarray(curvature(len(columns), jnp.iscomplexobj(columns)), x.dtype), target)
+    constant = jnp.asarray(curvature(len(columns), jnp.iscomplexobj(columns)), x.dtype)
+    hessian = _weighted(constant + 0 * target.ridge, target)  # JAX 0.10 cannot tile a GPU batch's shared one
     slopes = hessian @ x
     flat = slopes.reshape(len(slopes), -1)
     blocks = reduce(jnp.add, (v[:, :, None] * v.T for v in stiff))

@@ -70,8 +70,17 @@ def _centred_rows(y: Samples, origin: Array, used: Mask) -> list[Array]:
 
 def rows_in_frame(found: Survey, y: Samples, used: Mask) -> list[Array]:
     """The same for `in_frame`."""
-    x = _centred_rows(y, found.frame.origin, found.finite if used is None else used & found.finite)
-    return [reduce(jnp.add, map(jnp.multiply, weights, x)) for weights in real_matrix(found.frame.forward)]
+    used = found.finite if used is None else used & found.finite
+
+    def rows(frame: Frame, y: Samples, used: Mask) -> list[Array]:
+        x = _centred_rows(y, frame.origin, used)
+        return [reduce(jnp.add, map(jnp.multiply, weights, x)) for weights in real_matrix(frame.forward)]
+
+    if jnp.iscomplexobj(y):
+        return rows(found.frame, y, used)
+    # XLA would write out real samples that were masked first, which only derivatives need.
+    values = [jnp.where(used, row, 0) for row in rows(*lax.stop_gradient((found.frame, y)), None)]
+    return with_derivatives(rows, values, found.frame, y, used)
 
 
 def _probes(y: Samples, mask: Mask) -> tuple[Samples, Array]:

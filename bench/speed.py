@@ -12,6 +12,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 import jaxica
 from bench import peers
@@ -45,9 +46,11 @@ def draw(size, n_sensors, n_sources, n_samples, **options):
 
 
 def loop(name, function, inputs, truth, most):
-    """A peer on the first members."""
+    """A peer on the first members, at the better of one BLAS thread and all: the other is unsteady."""
     members = np.asarray(inputs[:most])
     result, _, seconds = timed(lambda: [function(x) for x in members], 0.5)
+    with threadpool_limits(1):
+        seconds = min(seconds, timed(lambda: [function(x) for x in members], 0.5)[2])
     return {
         "peer": name,
         "peer_ms": 1e3 * seconds / len(members),

@@ -86,7 +86,9 @@ def rows_in_frame(found: Survey, y: Samples, used: Mask) -> list[Array]:
 def _probes(y: Samples, mask: Mask) -> tuple[Samples, Array]:
     """A few samples from all along the recording, and which are in use. One is, if any sample is."""
     used, spread = every(y, mask), np.linspace(0, y.shape[-1] - 1, _PROBES).astype(np.int32)
-    first = lax.cond(used[spread].any(), lambda: jnp.int32(0), lambda: jnp.argmax(used).astype(jnp.int32))
+    first = jnp.int32(0)
+    if mask is not None:
+        first = lax.cond(used[spread].any(), lambda: first, lambda: jnp.argmax(used).astype(jnp.int32))
     index = jnp.append(first, spread[1:])
     return lax.stop_gradient(take(y, np.s_[:], index)), take(used, index)
 

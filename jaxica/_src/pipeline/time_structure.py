@@ -40,10 +40,12 @@ from jaxica._src.uncertainty.profiles import tile_errors
 
 
 def measure_tiles(y: Samples, mask: Mask, tiles: Tiles, *, screen: bool) -> tuple[Statistics, Covariances]:
-    used = without_clicks(y, mask) if screen else every(y, mask)
-    n_outliers = (every(y, mask) & ~used).sum(dtype=jnp.int32)
+    used = without_clicks(y, mask) if screen else mask
+    n_outliers = (every(y, mask) & ~every(y, used)).sum(dtype=jnp.int32) if screen else jnp.int32(0)
     statistics = second_order(Screened(y, used, survey(y, used, len(y)), n_outliers))
-    return statistics, tile_covariances(in_frame(statistics.frame, statistics.finite, y, used), used, tiles)
+    return statistics, tile_covariances(
+        in_frame(statistics.frame, statistics.finite, y, used), every(y, used), tiles
+    )
 
 
 def _algebraic_start(plan: Plan, tiles: Covariances, *, centre: Flag) -> Columns:

@@ -81,9 +81,9 @@ def test_a_recording_that_is_read_in_parts_is_screened(monkeypatch):
     rng = np.random.default_rng(4)
     a = problems.spread_columns(rng, 3, 4)
     y = problems.observed(rng, a, 400_000).astype(np.float32)
-    y[0, [5, 250_000, -1]] = 300
+    y[0, [*range(5, 390_000, 20_000), -1]] = 300  # in every block of the whole, but rare in each part
     monkeypatch.setattr(moments, "LONG", 8 * 12 * 10_000)
     mixture = jaxica.identify(y, 4)
     assert mixture.ok
-    assert mixture.outliers == 3
+    assert mixture.outliers == 21
     assert degrees(a, mixture.mixing).max() < 1

@@ -62,7 +62,7 @@ class Moments:
     @classmethod
     def of(cls, y: ArrayLike, *, mask: ArrayLike | None = None) -> "Moments":
         """The moments of `y` `(..., sensors, samples)`. A memory map is read a part at a time."""
-        return measured(*inputs.samples(y, mask, chunk=True), screen=True)
+        return measured(*inputs.samples(y, mask, chunk=True), screen=True, exact=True)
 
     @property
     def count(self) -> Array:
@@ -120,29 +120,30 @@ class Moments:
 exportable(Moments, Pooled, Frame)
 
 
-def measured(y: AnyArray, mask: AnyArray | None, *, screen: bool) -> Moments:
-    """Each part is screened on its own."""
+def measured(y: AnyArray, mask: AnyArray | None, *, screen: bool, exact: bool = False) -> Moments:
+    """Each part is screened on its own. Unless they must be `exact`, `every` lacks the outliers too."""
+    options = {"screen": screen, "exact": exact}
     _require_room(y, 2 * N_BLOCKS)
     if y.shape[-1] == 0:
         y, mask = np.zeros((*y.shape[:-1], 1), y.dtype), np.zeros((*y.shape[:-2], 1), bool)
     if not in_parts(y, mask):
-        return over_batch(_measure, y.shape[:-2], y, mask, screen=screen, whole=0)
+        return over_batch(_measure, y.shape[:-2], y, mask, whole=0, **options)
     if layout := layout_of(y, y.ndim - 2):
-        return _on_each_shard(layout, screen, y, mask).pool(-1)
+        return _on_each_shard(layout, screen, exact, y, mask).pool(-1)
     step = LONG // 8 // (y.shape[-2] * y.itemsize)
     length = -(-y.shape[-1] // -(-y.shape[-1] // step))  # equal parts, since a short one cannot be screened
 
     def part(start: int) -> Moments:
         x, used = jax.tree.map(lambda x: x[..., start : start + length], (y, mask))
-        return over_batch(_measure, y.shape[:-2], x, used, screen=screen, whole=y.shape[-1])
+        return over_batch(_measure, y.shape[:-2], x, used, whole=y.shape[-1], **options)
 
     return functools.reduce(Moments.merge, map(part, range(0, y.shape[-1], length)))
 
 
-def _measure(y: Samples, mask: Mask, *, screen: bool, whole: int) -> Moments:
+def _measure(y: Samples, mask: Mask, *, screen: bool, exact: bool, whole: int) -> Moments:
     rest = screened(y, mask, len(y), screen=screen, whole=whole)
     every = kept = pooling.pooled(rest.survey, rest.y, rest.mask)
-    if screen:
+    if screen and exact:
         y, mask = evened(y, mask)
         every = lax.cond(
             rest.n_outliers > 0, lambda: pooling.pooled(survey(y, mask, len(y)), y, mask), lambda: kept
@@ -161,7 +162,8 @@ def in_use(moments: Moments, *, screen: bool) -> tuple[Pooled, Count]:
     """Of one recording, with the number of outliers that they leave out."""
     every, kept = lax.stop_gradient((moments.every, moments.kept))
     energy, rest = (pooling.energies(x, every.frame) for x in (every, kept))
-    gross = screen & (moments.outliers > 0) & does_harm(energy - rest, energy.sum(), moments.count)
+    gross = does_harm(energy - rest, energy.sum(), moments.count) | (every.products == kept.products).all()
+    gross &= screen & (moments.outliers > 0)
     return select(gross, moments.kept, moments.every), gross * moments.outliers
 
 
@@ -176,14 +178,14 @@ def _cumulant(moments: Pooled) -> Inexact[Array, "J J J J"]:
     return jnp.where(moments.finite, hermitian.to_tensor(matrix, statistics.complex), jnp.nan)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _on_each_shard(layout: Layout, screen: bool, y: Array, mask: Array | None) -> Moments:
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _on_each_shard(layout: Layout, screen: bool, exact: bool, y: Array, mask: Array | None) -> Moments:
     """The moments of each device's stretch of time, along a new last batch axis."""
     (*batch, _, time), whole = layout.spec, y.shape[-1]
 
     def local(y: Array, mask: Array | None) -> Moments:
         y, mask = y[..., None, :, :], None if mask is None else mask[..., None, :]
-        return over_batch(_measure, y.shape[:-2], y, mask, screen=screen, whole=whole)
+        return over_batch(_measure, y.shape[:-2], y, mask, screen=screen, exact=exact, whole=whole)
 
     specs = PartitionSpec(*batch, None, time), None if mask is None else PartitionSpec(*batch, time)
     return on_shards(local, layout, (*batch, time), (y, mask), specs)

@@ -58,8 +58,7 @@ def _awaited(result: T) -> T:
 
 
 def _piece_size(total: int, n_bytes: int, cores: int) -> int:
-    """Members in a piece. On a CPU it is 2 or 3 times a power of two, so that other batches reuse its
-    code."""
+    """Members in a piece. On a CPU, 2 or 3 times a power of two, so that other batches reuse its code."""
     most = max(piece_bytes() * total // max(n_bytes, 1), 1)
     if not on_a_cpu():
         return -(-total // -(-total // most))

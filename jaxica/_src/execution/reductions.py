@@ -43,10 +43,8 @@ def _one_pass(terms: Terms, rows: list[Array], part: slice) -> list[Array]:
     element = rows + [jnp.zeros_like(rows[0])] * (part.stop - part.start)
     element = lax.reduce(element, [zero] * len(element), combine, [rows[0].ndim - 1])
     first, *rest = total(element)
-    return [
-        first + 0 * sum(element[:n]),
-        *rest,
-    ]  # StableHLO crashes on such a reduction if a result is unused
+    # StableHLO's simplifier crashes on such a reduction if one of its results is unused.
+    return [first + 0 * sum(element[:n]), *rest]
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))

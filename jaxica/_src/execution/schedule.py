@@ -19,9 +19,7 @@ from jaxica._src.numerics.precision import own_settings
 
 LANES_TILE = 256  # members on a CPU: enough to keep loops full, and few enough to stay in cache
 _LANE_BYTES = 18_000  # for the largest temporary of a member on lanes; beyond it, library calls are faster
-LANES_FROM = (
-    64  # members, below which lanes do not repay their longer compilation, or a quarter with no loops
-)
+LANES_FROM = 64  # members, below which lanes do not repay compiling their loops
 _SAFE_BATCH = 8  # LAPACK batches of this size do not deadlock
 _FUSED = "broadcast_in_dim", "convert_element_type", "mul", "select_n", "slice", "stop_gradient"
 

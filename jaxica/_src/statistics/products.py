@@ -163,10 +163,8 @@ def _fused_sums(found: Survey, y: Samples, mask: Mask, *, affine: bool, blocks: 
             ]
         return [pairs[a] * pairs[b] for a, b in wanted.tolist()] + second
 
-    sums, weight = (
-        reduced_sums(terms, rows),
-        1 if complex else np.outer(*[triangle(n)[2]] * 2),
-    )
+    sums = reduced_sums(terms, rows)
+    weight = 1 if complex else np.outer(*[triangle(n)[2]] * 2)
     second = from_real_products(sums[..., len(wanted) + positions(n * (1 + complex))], y)
     return Products(*second, sums[..., which] * jnp.asarray(weight, sums.dtype), used.sum(-1))
 
@@ -177,10 +175,8 @@ def mean_products(
     """Of each of the `blocks`, or of all samples. x is z in the frame, or `(1, z)` if `affine`."""
     n, complex = len(found.frame.forward) + affine, jnp.iscomplexobj(y)
     few = few_rows(y) and len(_distinct(n, complex)[0]) <= MOST_SUMS
-    ways = (
-        functools.partial(f, affine=affine, blocks=blocks)
-        for f in (_chunked_sums, _fused_sums if few else _chunked_sums)
+    chunked, fused = (
+        functools.partial(f, affine=affine, blocks=blocks) for f in (_chunked_sums, _fused_sums)
     )
-    return Products(
-        *(x / nonzero(found.n_samples) for x in by_platform(next(ways), next(ways), found, y, mask))
-    )
+    sums = by_platform(chunked, fused if few else chunked, found, y, mask)
+    return Products(*(x / nonzero(found.n_samples) for x in sums))

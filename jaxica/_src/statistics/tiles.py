@@ -89,7 +89,8 @@ def tile_covariances(z: Samples, used: Array, tiles: Tiles) -> Covariances:
     if not jnp.iscomplexobj(z) and tiles.bands > 1:
         tiled = jnp.concatenate([tiled.real, tiled.imag], 2)
     matrices = tiled @ tiled.conj().mT / nonzero(counts * x.shape[2] / present.shape[2])[:, None, None]
-    return Covariances(matrices, jnp.where(jnp.trace(matrices, axis1=1, axis2=2).real < _SILENT, 0, counts))
+    empty = (jnp.trace(matrices, axis1=1, axis2=2).real < _SILENT) | (counts < len(z))
+    return Covariances(matrices, jnp.where(empty, 0, counts))
 
 
 def variation(tiles: Covariances, *, centre: Flag | bool) -> tuple[Float[Array, "N K"], Quartic]:

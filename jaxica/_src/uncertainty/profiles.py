@@ -69,9 +69,8 @@ def count_profiles(statistics: Statistics, tiles: Covariances) -> Tally:
     x, rank, count = variation(tiles, centre=True)[0], statistics.live.sum(), (tiles.counts > 0).sum()
     values, size = spectrum(x @ x.T)[0][::-1], rank**2 if statistics.complex else rank * (rank + 1) // 2
     reach = jnp.sqrt(size / count).astype(x.dtype)
-    level = jnp.maximum(
-        values[size - 1] / jnp.maximum(1 - reach, 0.3), 1
-    )  # correlated samples are worth less
+    # The least eigenvalue shows how much less correlated samples are worth.
+    level = jnp.maximum(values[size - 1] / jnp.maximum(1 - reach, 0.3), 1)
     floor = level * (1 + reach + count.astype(x.dtype) ** -0.5) ** 2
     found, usable = (values > floor).sum(dtype=jnp.int32), statistics.finite & (count > 2) & (rank > 0)
     complete = (found < jnp.minimum(size, count - 1)) | (rank == 1) | ~usable

@@ -111,7 +111,7 @@ def test_six_emitters_with_carrier_offsets_or_eight_phases_on_four_antennas():
     z, truth, start = (whitener @ x for x in (y, a, a + 0.025 * rng.normal(size=(4, 6, 2)) @ [1, 1j]))
     start /= np.linalg.norm(start, axis=0)
     found = fit(z, np.ones(2500, bool), np.ones(4, bool), start)
-    assert found.improved and found.converged and found.model.circular.all()
+    assert found.improved and found.model.circular.all()
     before, after = (np.mean(metrics.angular_error(truth, x)) for x in (start, found.columns))
     assert after < before / 5
 
@@ -183,6 +183,15 @@ def test_keeps_the_start_on_gaussian_and_empty_data():
         assert not improved
         np.testing.assert_array_equal(mixing, arguments[-1])
         assert all(np.isfinite(x).all() for x in model)
+
+
+def test_keeps_the_start_when_it_runs_out_of_passes(monkeypatch):
+    arguments, _ = whitened("sparse", 2000)
+    assert fit(*arguments).improved
+    monkeypatch.setattr(likelihood, "_SETTLED", (0.01, 2))
+    mixing, _, improved = jax.jit(lambda *x: likelihood.fit_likelihood(*x)[:3])(*arguments)
+    assert not improved
+    np.testing.assert_array_equal(mixing, arguments[-1])
 
 
 def test_ignores_order_rotation_and_unused_samples():

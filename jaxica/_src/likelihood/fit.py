@@ -14,7 +14,7 @@ from jaxica._src.likelihood.model import SourceModel
 from jaxica._src.likelihood.objective import Problem, evaluate, gradient
 from jaxica._src.likelihood.propagation import CHUNK
 from jaxica._src.likelihood.source_laws import first_model
-from jaxica._src.numerics.linalg import add_diagonal, orthonormal, real_rows, safe_sqrt
+from jaxica._src.numerics.linalg import add_diagonal, nonzero, orthonormal, real_rows, safe_sqrt
 from jaxica._src.numerics.precision import epsilon
 from jaxica._src.solvers.ascent import Geometry, Point, ascend, solve_near
 from jaxica._src.solvers.implicit import implicit_root
@@ -81,12 +81,19 @@ def _block_moves(point: Point, problem: Problem) -> Inexact[Array, "K J R"]:
     return jax.vmap(problem.turn)(-weights.T @ span @ half)
 
 
+def _kept_power(x: Array, problem: Problem) -> PerSource:
+    """The share of its first power that each source has. An emptied one says nothing of its column."""
+    models = problem.real(0 * x), problem.real(x)
+    first, last = (m.power(problem.circular()) * (m.columns**2).sum(1) for m in models)
+    first, last = (power.reshape(-1, problem.mixing.shape[1]).sum(0) for power in (first, last))
+    return jnp.minimum(last / nonzero(first), 1)
+
+
 class Refined(NamedTuple):
     columns: Columns
     """Unit columns in the order of the start, or the start itself if they have not `improved` on it."""
     model: SourceModel
     improved: Flag
-    converged: Flag
     information: PerSource
     """How many times more sharply a sample fixes each source than it would a Gaussian one, in variance."""
     moves: Inexact[Array, "K J R"]
@@ -101,7 +108,7 @@ def fit_likelihood(z: Samples, used: Array, live: Array, mixing: Columns) -> Ref
     problem = problem._replace(trust=problem.overcomplete() * (count / 160) ** 2)
     fixed = lax.stop_gradient(problem)
     point, converged = _climb(fixed)
-    improved = _credible(point, fixed)
+    improved = converged & _credible(point, fixed)
     x = implicit_root(
         lambda x, parameters: gradient(x, parameters[0]),
         point.x,
@@ -116,4 +123,5 @@ def fit_likelihood(z: Samples, used: Array, live: Array, mixing: Columns) -> Ref
         means=gain * model.means, deviations=gain * model.deviations, centre=norm * model.centre
     )
     columns = jnp.where(improved, columns / norm, mixing)
-    return Refined(columns, model, improved, converged, point.note.information, _block_moves(point, fixed))
+    information = point.note.information * _kept_power(point.x, fixed)
+    return Refined(columns, model, improved, information, _block_moves(point, fixed))

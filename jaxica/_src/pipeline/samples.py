@@ -104,7 +104,7 @@ def likelihood_estimate(kept: Screened, statistics: Statistics, start: Estimate)
         refined.columns,
         *described(refined.columns, statistics),
         errors,
-        refined.converged,
+        refined.improved,
         Estimator.LIKELIHOOD.value,
     )
     return select(refined.improved, better, start), refined

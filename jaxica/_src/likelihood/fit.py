@@ -24,7 +24,7 @@ from jaxica._src.types import Columns, Flag, PerSource, Samples
 _SETTLED = 0.01, 45
 _EXACT = 1e-21, 105  # for derivatives in float64
 _DEPTH = 2  # rounds of Jacobian products behind the errors
-_SUBSET = 4 * CHUNK  # samples behind those products, which are means and need only a digit
+_SUBSET = 2 * CHUNK  # samples behind those products, which are means and need only a digit
 _GEOMETRY = Geometry(
     jnp.add, solve=lambda c, g: (c[1] @ g) @ c[1], length=lambda c, step: safe_sqrt(step @ c[0] @ step)
 )

@@ -16,7 +16,7 @@ from jaxica._src.execution.definite import inverse_factor
 from jaxica._src.execution.samples import N_BLOCKS, split, sum_over_samples
 from jaxica._src.likelihood.model import RealModel, SourceModel, circular_parts, real_model
 from jaxica._src.likelihood.propagation import CHUNK, scores
-from jaxica._src.numerics.linalg import from_real_rows, nonzero, real_rows
+from jaxica._src.numerics.linalg import from_real_rows, in_whole_vectors, nonzero, real_rows
 from jaxica._src.numerics.precision import epsilon
 from jaxica._src.solvers.ascent import Point
 from jaxica._src.types import Mask, PerSource, Samples
@@ -129,11 +129,11 @@ def evaluate(x: Array, problem: Problem) -> Point:
     model, circular, count = problem.real(x), problem.circular(), problem.n_samples()
     flat, unravel = ravel_pytree(model)
 
-    def add(outer: Array, block: tuple[Array, Array]) -> tuple[Array, Array]:
+    def add(outer: Array, block: list[Array]) -> tuple[Array, Array]:
         total, products = _sums(model, circular, *block)
         return outer + products, total
 
-    blocks = split(problem.z, N_BLOCKS), split(problem.used, N_BLOCKS)
+    blocks = [in_whole_vectors(split(x, N_BLOCKS)) for x in (problem.z, problem.used)]
     outer, totals = lax.scan(add, jnp.zeros(2 * flat.shape, flat.dtype), blocks)
     total = totals.sum(0)
     slopes = unravel(total)

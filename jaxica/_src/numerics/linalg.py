@@ -93,9 +93,14 @@ def fused_sum(x: Array, axis: int) -> Array:
     return reduce(lax.add, (lax.reduce(p, zero, lambda a, b: lax.sub(b, lax.neg(a)), [axis]) for p in parts))
 
 
+def in_whole_vectors(x: Array) -> Array:
+    """With zeros up to a multiple of 16 along the last axis, so that a loop over it has no slow remainder."""
+    return jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -x.shape[-1] % 16)])
+
+
 def folded(x: Array) -> Array:
     """`(..., T)` as `(..., 16, T / 16)` with zeros to fill it, so that `row_sums` can fuse with its terms."""
-    return jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -x.shape[-1] % 16)]).reshape(*x.shape[:-1], 16, -1)
+    return in_whole_vectors(x).reshape(*x.shape[:-1], 16, -1)
 
 
 @jax.custom_jvp

@@ -21,7 +21,14 @@ from jaxica._src.execution.samples import (
     sum_over_blocks,
     sum_over_samples,
 )
-from jaxica._src.numerics.linalg import from_real_products, fused_sum, inner_products, nonzero, take
+from jaxica._src.numerics.linalg import (
+    from_real_products,
+    fused_sum,
+    in_whole_vectors,
+    inner_products,
+    nonzero,
+    take,
+)
 from jaxica._src.numerics.precision import own_settings
 from jaxica._src.statistics.frame import Survey, count_of, in_frame, rows_in_frame
 from jaxica._src.statistics.hermitian import dimension, outer, positions, triangle
@@ -64,7 +71,7 @@ def _few_real_sums(z: Array) -> Array:
     n = len(z)
     if n > 4 or z.shape[1] > 768:
         return _real_sums(z)
-    z = jnp.pad(z, [(0, 0), (0, -z.shape[1] % 16)]).reshape(n, -1, 16)
+    z = in_whole_vectors(z).reshape(n, -1, 16)
     factors, which = np.unique(np.sort(_factors(n), 0).reshape(4, -1), axis=1, return_inverse=True)
     quartic = factors[3] < n
     groups = factors[:, quartic], factors[:2, ~quartic]

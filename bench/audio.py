@@ -147,15 +147,30 @@ def codecs(data: Path, trials: int) -> None:
 
 
 def rooms(data: Path, trials: int) -> None:
-    print("| direct over reverberant sound, dB | median SI-SDR, dB | ok |\n|---|---|---|")
+    print("| direct over reverberant sound, dB | median SI-SDR, dB | ok | ok after coarse Vorbis |")
+    print("|---|---|---|---|")
     for direct_db in 0, 5, 10, 15, 20:
-        rng, ratios, passed = np.random.default_rng(direct_db), [], 0
+        rng, ratios, passed = np.random.default_rng(direct_db), [], np.zeros(2, int)
         for _ in range(trials):
             truth = excerpts(data, rng, 3)
-            result = audio.separate(coincident(rng, truth, direct_db), 3)
+            y = coincident(rng, truth, direct_db)
+            result = audio.separate(y, 3)
             ratios.append(metrics.si_sdr(truth, result.sources).mean())
-            passed += result.ok
-        print(f"| {direct_db} | {np.median(ratios):.1f} | {passed} of {trials} |", flush=True)
+            passed += result.ok, audio.separate(coded(y, "VORBIS", 0.8), 3).ok
+        cells = " | ".join(f"{n} of {trials}" for n in passed)
+        print(f"| {direct_db} | {np.median(ratios):.1f} | {cells} |", flush=True)
+
+
+def crowds(data: Path, trials: int) -> None:
+    """Talkers panned at least 5 degrees apart, and counted."""
+    print("| talkers | right and ok | not ok | wrong but ok |\n|---|---|---|---|")
+    for count in 6, 8, 12:
+        rng, verdicts = np.random.default_rng(count), []
+        for _ in range(trials):
+            pan = np.radians(np.sort(rng.uniform(0, 95 - 5 * count, count)) + 5 * np.arange(count))
+            result = audio.separate([np.cos(pan), np.sin(pan)] @ excerpts(data, rng, count), "auto")
+            verdicts.append(2 * (len(result.sources) != count) if result.ok else 1)
+        print(f"| {count} | {' | '.join(map(str, np.bincount(verdicts, minlength=3)))} |", flush=True)
 
 
 def speed(data: Path, _: int) -> None:
@@ -175,7 +190,7 @@ def speed(data: Path, _: int) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (sisec, cocktail, speech, codecs, rooms, speed)}
+    parts = {part.__name__: part for part in (sisec, cocktail, speech, codecs, rooms, crowds, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts)[:-1], metavar="PART", help=", ".join(parts))
     parser.add_argument("--trials", type=int, default=10, help="speech mixtures in each row")

@@ -200,13 +200,14 @@ def test_convolutive_mixture_is_reported(room):
     warned(np.fft.irfft(spectra.sum(1)), 3, "does not fit an instantaneous mixture")
 
 
+@pytest.mark.parametrize("spoil", [np.asarray, lambda y: coded(y, "VORBIS", 0.8)], ids=["lossless", "Vorbis"])
 @pytest.mark.parametrize("seed", [0, 1])
-def test_a_coincident_pair_in_a_room_is_reported(seed):
+def test_a_coincident_pair_in_a_room_is_reported(seed, spoil):
     """Unlike steady harmonics, whispers leave no tile that one echo dominates."""
     rng = np.random.default_rng(seed)
     syllables = np.sin(np.arange(S.shape[1]) / 16000 * rng.uniform(5, 12, (3, 1))) ** 8
     y = coincident(rng, syllables * rng.normal(size=S.shape), direct_db=8)
-    warned(y, 3, "does not fit an instantaneous mixture")
+    warned(spoil(y), 3, "does not fit an instantaneous mixture")
 
 
 @pytest.mark.parametrize("subtype", ["MPEG_LAYER_III", "VORBIS", "OPUS"])
@@ -214,6 +215,36 @@ def test_a_coincident_pair_in_a_room_is_reported(seed):
 def test_lossy_coding_invents_no_source_and_hides_none(subtype, mixing):
     result = audio.separate(coded(mixing @ breathy(3, 0), subtype, 0.8), "auto")
     assert result.ok and len(result.sources) == 3 and error(mixing, result) < 1
+
+
+def test_a_pause_that_loses_a_channel_is_no_source():
+    """What a coarse MP3 does to a source near an axis."""
+    mixing, pause = panned(60, 81), np.arange(S.shape[1]) > 3 * 16000
+    y = mixing @ S[:2] * ~pause
+    y[1] += 0.003 * pause * np.random.default_rng(0).normal(size=len(pause))
+    result = audio.separate(y, "auto")
+    assert result.ok and len(result.sources) == 2 and error(mixing, result) < 0.3
+
+
+def test_hum_in_two_sources_is_not_a_third():
+    t = np.arange(10 * 16000) / 16000
+    mixing, hums = panned(20, 50), 0.2 * np.sin(2 * np.pi * np.array([[60], [60.03]]) * t)
+    result = audio.separate(mixing @ (voices(2, seconds=10) + hums), "auto")
+    assert result.ok and len(result.sources) == 2 and error(mixing, result) < 0.3
+
+
+@pytest.mark.parametrize("count", [8, 12])
+def test_a_crowd_is_counted_right_or_reported(count):
+    result, _ = separate_sound(panned(*np.linspace(0, 90, count)) @ breathy(count, 0), None, 16000, PYTHON)
+    assert not result.ok or len(result.sources) == count
+
+
+def test_stated_errors_include_the_bias_of_coding():
+    mixing, ratios = panned(15, 52, 72), []
+    for seed in range(3):
+        result, errors = separate_sound(coded(mixing @ breathy(3, seed), "VORBIS", 0.8), 3, 16000, PYTHON)
+        ratios.append(angles(mixing, result.mixing) / errors)
+    assert np.sqrt(np.mean(np.square(ratios))) < 2
 
 
 def test_a_faint_high_source_is_found_over_a_loud_bass():

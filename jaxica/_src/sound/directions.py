@@ -9,12 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxica._src.sound import fit, peaks
-from jaxica._src.sound.tiles import Tiles
+from jaxica._src.sound.tiles import KNEE, Tiles
 
 MAX_SOURCES = 32
 MARGINAL = 2  # a peak within this factor of chance, either way, does not overrule the caller
-_CHANCE = 12.0  # the votes that stray tiles can give a direction
-_SHOULDER, _SPILL = np.radians(3), 0.02  # a codec's coarse panning spills this share of a peak's votes so far
+_GAP = 10  # between the support of the weakest source and that of the next peak
+_CHANCE = 10.0  # the votes that stray tiles can give a direction
+_FADE = 10.0  # the squared distance over which a peak's claim on a tile fades
+_SHOULDER, _SPILL = np.radians(3), 0.05  # a codec's coarse panning spills this share of a peak's votes so far
 
 
 class Directions(NamedTuple):
@@ -22,49 +24,75 @@ class Directions(NamedTuple):
     errors: np.ndarray  # of those columns, in radians: a right angle where there is no estimate
     support: np.ndarray  # of every peak, in units of what chance can give: above 1 for a source
     n_sources: int
+    clear: bool  # whether a gap in the support confirms that count
     misfit: str  # the evidence against an instantaneous mixture, if any
+
+
+def _accidents(tiles: Tiles) -> np.ndarray:
+    """The votes in each band that two sources may have given a third direction, by sounding alike.
+
+    Their phases seldom agree, so the coherent tiles without a real direction tell how often that happens.
+    """
+    impurity, incoherence = tiles.impurity + tiles.masking, tiles.incoherence + tiles.masking
+    accidental = (incoherence < fit.COHERENT) & (impurity > 4 * incoherence)
+    return np.bincount(tiles.band, accidental * np.log(peaks.PURE / incoherence))
 
 
 def _search(tiles: Tiles, at_least: int) -> tuple[np.ndarray, np.ndarray]:
     """Take peaks one by one, each with its tiles, until there are `at_least` and only chance ones remain."""
-    impurities, incoherence = tiles.impurity + tiles.masking, tiles.incoherence + tiles.masking
-    # Two sources that sound alike in a tile mimic a third. Their phases seldom agree, so the coherent tiles
-    # without a real direction tell how often that happens.
-    accidents = np.sum((incoherence < fit.COHERENT) & (impurities > 4 * incoherence))
+    impurities, accidents = tiles.impurity + tiles.masking, _accidents(tiles)
     free = np.argsort(impurities)[: np.sum(impurities < peaks.PURE)]
+    unclaimed = np.ones(len(free))
     columns: list[np.ndarray] = []
     scores: list[float] = []
-    chance, misses = _CHANCE, 0
+    misses = 0
     while len(free) and len(columns) < MAX_SOURCES and (misses < 3 or len(columns) < at_least):
-        direction, impurity = tiles.direction[free], impurities[free]
-        columns.append(peaks.highest(direction, impurity))
-        by_time = np.bincount(tiles.time[free], peaks.votes(columns[-1], direction, impurity))
+        direction, impurity, band = tiles.direction[free], impurities[free], tiles.band[free]
+        columns.append(peaks.highest(direction, impurity, unclaimed))
+        votes = unclaimed * peaks.votes(columns[-1], direction, impurity)
+        votes[band > KNEE] /= 2  # where a codec makes most of its strays
+        votes *= np.maximum(1 - accidents[band] / (np.bincount(band, votes)[band] + 1e-30), 0)
+        by_time = np.bincount(tiles.time[free], votes)
         scores.append(np.sort(by_time)[:-2].sum())  # a click or a cut has a direction too, but only once
-        chance = _CHANCE + min(0.5 * accidents, 0.1 * max(scores))
-        misses += scores[-1] < chance
-        free = free[peaks.distance(columns[-1], direction, impurity) > fit.REACH]
+        misses += scores[-1] < _CHANCE
+        # A mixture of two sources lies within a distance of 1 from one of them.
+        unclaimed = np.minimum(unclaimed, (peaks.distance(columns[-1], direction, impurity) - 1) / _FADE)
+        free, unclaimed = free[unclaimed > 0], unclaimed[unclaimed > 0]
     for spare in np.random.default_rng(0).normal(size=(at_least, len(tiles.basis)))[len(columns) :]:
         columns.append(spare / np.linalg.norm(spare))  # the tiles ran out
         scores.append(0)
     seen = np.array(columns) @ tiles.basis.T
     seen /= np.linalg.norm(seen, axis=1, keepdims=True)
-    beside = np.abs(seen @ seen.T - np.eye(len(seen))) > np.cos(_SHOULDER)
-    spilt = _SPILL * np.max(beside * scores, axis=1)
-    support = scores / np.maximum(chance, spilt)
+    apart = 1 - (seen @ seen.T) ** 2 + np.diag(np.full(len(seen), np.inf))
+    spilt = _SPILL * np.max(scores / (1 + apart / _SHOULDER**2), axis=1)
+    support = scores / np.maximum(_CHANCE, spilt)
     order = np.argsort(-support, stable=True)
     return np.array(columns)[order], support[order]
 
 
+def _count(support: np.ndarray) -> tuple[int, bool]:
+    """The number of sources, and whether a gap in the sorted `support` confirms it.
+
+    Strays come in numbers, so a marginal peak is taken for a source only if it stands alone. In a crowd the
+    peaks trail off without any gap, and some hide behind others.
+    """
+    sure, likely = (int(np.sum(support > bar)) for bar in (MARGINAL, 1))
+    weakest, marginal, stray = np.r_[0, support, 0, 0][sure : sure + 3]
+    if marginal > max(_GAP * stray, 1 / MARGINAL):
+        return likely, likely > sure
+    return (sure, True) if weakest > _GAP * marginal else (likely, False)
+
+
 def find(tiles: Tiles, at_least: int) -> Directions:
     found, support = _search(tiles, at_least)
-    count = int(np.sum(support > 1))
+    count, clear = _count(support)
     found = found[: max(at_least, count)]
     nearest = np.abs(found @ tiles.direction.T).argmax(0)
     measured = [peaks.measured(peak, tiles, nearest == r) for r, peak in enumerate(found)]
     columns, errors = zip(*measured, strict=True)
     mixing = np.stack(columns, 1)
     white = np.linalg.solve(tiles.basis, mixing)
-    misfit = fit.misfit(tiles, (white / np.linalg.norm(white, axis=0)).T)
+    misfit = fit.misfit(tiles, (white / np.linalg.norm(white, axis=0)).T, clear_count=clear)
     # Blocks cannot show the bias of a wrong model.
     known = (support[: len(found)] > 1 / MARGINAL) & (not misfit)
-    return Directions(mixing, np.where(known, errors, np.pi / 2), support, count, misfit)
+    return Directions(mixing, np.where(known, errors, np.pi / 2), support, count, clear, misfit)

@@ -38,13 +38,12 @@ def _climbed(column: np.ndarray, direction: np.ndarray, impurity: np.ndarray, ke
     return columns
 
 
-def highest(direction: np.ndarray, impurity: np.ndarray) -> np.ndarray:
-    """The direction with the most votes from tiles sorted by impurity."""
+def highest(direction: np.ndarray, impurity: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """The direction with the most weighted votes from tiles sorted by impurity."""
     voters = direction[:_VOTERS], impurity[:_VOTERS]
     candidates = direction[np.unique(np.geomspace(1, len(voters[0]), _CANDIDATES).astype(int)) - 1]
-    return _climbed(
-        candidates[votes(candidates, *voters).sum(1).argmax()], direction, impurity, np.ones((1, 1))
-    )[0]
+    best = candidates[np.argmax(votes(candidates, *voters) @ weight[:_VOTERS])]
+    return _climbed(best, direction, impurity, weight[None])[0]
 
 
 def block_of(place: np.ndarray) -> np.ndarray:
@@ -77,10 +76,11 @@ def measured(column: np.ndarray, tiles: Tiles, own: np.ndarray) -> tuple[np.ndar
     """The column of the channels that the `own` tiles give, and its root-mean-square error in radians.
 
     Masked tiles sharpen the column of a lossless recording and bias that of a coded one. They are used only
-    if they agree with the others.
+    if they agree with the others. How far the two columns differ shows that bias, which is in every block.
     """
     wary, variance = _jackknifed(column, tiles, tiles.impurity + tiles.masking, own)
     sharp, sharp_variance = _jackknifed(column, tiles, tiles.impurity, own)
-    if sharp_variance < variance and np.sum((sharp - wary) ** 2) < blocks.SIGNIFICANT**2 * variance:
-        return sharp, np.arctan(np.sqrt(sharp_variance))
-    return wary, np.arctan(np.sqrt(variance))
+    squared_bias = np.sum((sharp - wary) ** 2)
+    if sharp_variance < variance and squared_bias < blocks.SIGNIFICANT**2 * variance:
+        return sharp, np.arctan(np.sqrt(sharp_variance + squared_bias))
+    return wary, np.arctan(np.sqrt(variance + squared_bias))

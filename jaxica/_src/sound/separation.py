@@ -36,11 +36,11 @@ def separate_sound(
     mixing = mixing * np.sign(anchors(mixing, 1))
     order = np.lexsort(-mixing[::-1])
     mixing, errors = mixing[:, order], found.errors[order]
-    sources, advice = wiener.extract(sound, mixing), _advice(found, asked, sound.clipped, words)
+    sources, advice = wiener.extract(sound, mixing), _advice(found, n_sources, sound.clipped, words)
     return Separation(sources, mixing.astype(sources.dtype), not advice, advice), errors
 
 
-def _advice(found: directions.Directions, asked: int, clipped: float, words: Wording) -> str:
+def _advice(found: directions.Directions, asked: int | None, clipped: float, words: Wording) -> str:
     count = found.n_sources
     recount = f'{words.option("n_sources", count)} or "auto"'
     if count == 0:
@@ -53,6 +53,14 @@ def _advice(found: directions.Directions, asked: int, clipped: float, words: Wor
             f"The recording does not fit an instantaneous mixture: {found.misfit}. A reverberant room or "
             "delays between the channels do this, and need a convolutive method. Less than a second of sound "
             "can look the same."
+        )
+    elif asked is None:
+        if found.clear:
+            return ""
+        advice = (
+            f"The count of {count} is in doubt: the weakest source hardly stands out from what is left "
+            "unexplained. Crowded sources and coarse coding do this. Pass the number of sources if you know "
+            "it, or a longer recording."
         )
     elif found.support[asked - 1] <= 1 / directions.MARGINAL:
         advice = (

@@ -10,6 +10,7 @@ _BINS = 3  # a tile is OVERLAP frames by this many bins
 _OVERSHOOT = 0.3  # a guess at what a clipped sample lost, relative to its level
 _FLOOR = 1e-6  # no tile is trusted beyond this impurity
 _CODING = 0.01  # lossy coding alters what lies 20 dB under the sound around it
+_INAUDIBLE = 1e-4  # and it drops a channel that is 40 dB under the mean level of the recording
 KNEE = 2000 * FRAME_SECONDS / _BINS  # the band at 2 kHz: codecs merge and drop channels above it
 
 
@@ -48,6 +49,17 @@ def _masking(power: np.ndarray) -> np.ndarray:
     padded = np.pad(power, ((1, 1), (0, 0)))
     near = np.maximum.reduce([padded[:-2], power, padded[2:]])
     return _CODING * np.maximum.accumulate(near * band**2, axis=1) / band**2 / (1 + (KNEE / band) ** 4)
+
+
+def _dropped(c: np.ndarray) -> np.ndarray:
+    """The relative power that a codec may have dropped from tiles that lack left, right, mid or side.
+
+    That puts the pauses of a source exactly on the nearest axis.
+    """
+    left, right, both = c[:, 0, 0].real, c[:, 1, 1].real, c[:, 0, 1].real
+    weakest = (left + right) / 2 - np.maximum(np.abs(left - right) / 2, np.abs(both))
+    power = _power(c)
+    return (weakest < _CODING * (left + right)) * _INAUDIBLE * power.sum() / max(len(c), 1) / power
 
 
 def _covariances(recording: Recording) -> list[np.ndarray]:
@@ -95,6 +107,7 @@ def _whitener(c: np.ndarray) -> np.ndarray:
 
 def measure(recording: Recording) -> Tiles:
     c, masking, time, band = _covariances(recording)
+    masking += _dropped(c)
     whitener = _whitener(c.real)
     basis, white = np.linalg.inv(whitener), whitener @ c @ whitener.T
     power = _power(white)

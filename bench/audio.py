@@ -164,7 +164,7 @@ def rooms(data: Path, trials: int) -> None:
 def crowds(data: Path, trials: int) -> None:
     """Talkers panned at least 5 degrees apart, and counted."""
     print("| talkers | right and ok | not ok | wrong but ok |\n|---|---|---|---|")
-    for count in 6, 8, 12:
+    for count in 5, 6, 8, 12:
         rng, verdicts = np.random.default_rng(count), []
         for _ in range(trials):
             pan = np.radians(np.sort(rng.uniform(0, 95 - 5 * count, count)) + 5 * np.arange(count))

@@ -14,6 +14,7 @@ from jaxica._src.sound.tiles import KNEE, Tiles
 MAX_SOURCES = 32
 MARGINAL = 2  # a peak within this factor of chance, either way, does not overrule the caller
 _GAP = 10  # between the support of the weakest source and that of the next peak
+_CROWD = 3  # sources for each channel, from which one may never be heard alone
 _CHANCE = 10.0  # the votes that stray tiles can give a direction
 _FADE = 10.0  # the squared distance over which a peak's claim on a tile fades
 _SHOULDER, _SPILL = np.radians(3), 0.05  # a codec's coarse panning spills this share of a peak's votes so far
@@ -70,14 +71,16 @@ def _search(tiles: Tiles, at_least: int) -> tuple[np.ndarray, np.ndarray]:
     return np.array(columns)[order], support[order]
 
 
-def _count(support: np.ndarray) -> tuple[int, bool]:
+def _count(support: np.ndarray, n_channels: int) -> tuple[int, bool]:
     """The number of sources, and whether a gap in the sorted `support` confirms it.
 
     Strays come in numbers, so a marginal peak is taken for a source only if it stands alone. In a crowd the
-    peaks trail off without any gap, and some hide behind others.
+    peaks trail off and some hide behind others, so all must be strong.
     """
     sure, likely = (int(np.sum(support > bar)) for bar in (MARGINAL, 1))
     weakest, marginal, stray = np.r_[0, support, 0, 0][sure : sure + 3]
+    if likely >= _CROWD * n_channels and support[likely - 1] < _GAP * MARGINAL:
+        return likely, False
     if marginal > max(_GAP * stray, 1 / MARGINAL):
         return likely, likely > sure
     return (sure, True) if weakest > _GAP * marginal else (likely, False)
@@ -85,7 +88,7 @@ def _count(support: np.ndarray) -> tuple[int, bool]:
 
 def find(tiles: Tiles, at_least: int) -> Directions:
     found, support = _search(tiles, at_least)
-    count, clear = _count(support)
+    count, clear = _count(support, len(tiles.basis))
     found = found[: max(at_least, count)]
     nearest = np.abs(found @ tiles.direction.T).argmax(0)
     measured = [peaks.measured(peak, tiles, nearest == r) for r, peak in enumerate(found)]

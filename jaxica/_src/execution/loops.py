@@ -61,7 +61,8 @@ def _on_a_share(
     run: Callable[[Members, PyTree], Members], axis: int, members: Members, data: PyTree
 ) -> Members:
     """`run` on a share, the unfinished first. The members lie along the first axis here, and `axis` in it."""
-    chosen = jnp.argsort(~members[0])[: _share(len(members[0]))]
+    size = len(members[0])
+    chosen = lax.sort(jnp.arange(size) + size * ~members[0])[: _share(size)] % size  # faster than `argsort`
     few = run(*_moved(jax.tree.map(lambda x: take(x, chosen), (members, data)), 0, axis))
     return jax.tree.map(lambda x, new: x.at[chosen].set(new, **_VALID), members, _moved(few, axis, 0))
 

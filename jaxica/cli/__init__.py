@@ -1,5 +1,6 @@
 """The `jaxica` command. Data flow from a reader (`arrays`, `sound`, `tables`) through `analysis`."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -27,6 +28,8 @@ def use_compilation_cache() -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit code."""
     options = parser().parse_args(argv)
+    gc.set_threshold(100_000)  # tracing makes many objects and little garbage
+    gc.freeze()
     try:
         use_compilation_cache()
         print(f"device: {device()}")

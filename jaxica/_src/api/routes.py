@@ -6,9 +6,16 @@ import jax
 import numpy as np
 
 from jaxica._src.api.moments import Moments, in_parts, measured, statistics_of
-from jaxica._src.execution.dispatch import over_batch
+from jaxica._src.execution.dispatch import is_traced, over_batch
+from jaxica._src.execution.memory import on_a_cpu
 from jaxica._src.execution.samples import N_BLOCKS
-from jaxica._src.pipeline.mixtures import from_moments, from_samples, from_statistics
+from jaxica._src.pipeline.mixtures import (
+    final_opinion,
+    first_opinion,
+    from_moments,
+    from_samples,
+    from_statistics,
+)
 from jaxica._src.pipeline.plan import FEW_SENSORS, Given, Plan
 from jaxica._src.pipeline.time_structure import from_tiles
 from jaxica._src.result.mixture import Mixture
@@ -47,6 +54,14 @@ def all_statistics(y: AnyArray, mask: AnyArray | None, *, screen: bool) -> Stati
     )
 
 
+def _with_late_fit(y: AnyArray, mask: AnyArray | None, given: Given, plan: Plan) -> Mixture:
+    """`from_samples`, whose cumulant fit is not compiled until a member needs it."""
+    first = over_batch(first_opinion, y.shape[:-2], y, mask, given, plan=plan)
+    if not is_traced(first) and not np.asarray(first.suspect).any():
+        return first.mixture
+    return over_batch(final_opinion, y.shape[:-2], y, mask, first, given, plan=plan)
+
+
 def identify_planned(y: AnyArray | Moments, mask: AnyArray | None, given: Given, plan: Plan) -> Mixture:
     """Algorithms 1 to 3 go in two stages, unless a batch of moments would rival the samples in size. The
     second takes more members at a time, and is not compiled again for another length."""
@@ -65,6 +80,8 @@ def identify_planned(y: AnyArray | Moments, mask: AnyArray | None, given: Given,
         return over_batch(from_tiles, batch, y, mask, given, plan=plan)
     if plan.method == "jade" and plan.refine != "likelihood" and read_in_parts(y, mask):
         return over_batch(_from_moments, batch, measured(y, mask, screen=plan.screen), given, plan=plan)
+    if plan.falls_back and on_a_cpu() and not is_traced(y, mask, given):
+        return _with_late_fit(y, mask, given, plan)
     bulk = N_BLOCKS * dimension(plan.n_axes, plan.complex) ** 2
     bulky = bulk > _SMALL_MOMENTS and 4 * bulk > y.shape[-2] * y.shape[-1] and not in_parts(y, mask)
     if plan.inverts or plan.refine == "likelihood" or bulky:

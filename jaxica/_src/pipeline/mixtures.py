@@ -3,11 +3,13 @@
 import dataclasses
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
 
 from jaxica._src.execution.loops import select
+from jaxica._src.execution.samples import evened
 from jaxica._src.execution.tiles import tiled
 from jaxica._src.numerics.linalg import nonzero, norm, squared
 from jaxica._src.pipeline.assemble import assemble
@@ -19,9 +21,9 @@ from jaxica._src.result.mixture import Mixture
 from jaxica._src.result.status import Status
 from jaxica._src.statistics.central import Statistics, measure
 from jaxica._src.statistics.frame import survey
-from jaxica._src.statistics.outliers import screened
+from jaxica._src.statistics.outliers import Screened, screened
 from jaxica._src.statistics.whitening import whiten
-from jaxica._src.types import Basis, Columns, Mask, Samples
+from jaxica._src.types import Basis, Columns, Flag, Mask, Samples
 from jaxica._src.uncertainty.blocks import Errors
 from jaxica._src.uncertainty.cross import Cross, cross_of_samples, cross_of_statistics
 from jaxica._src.uncertainty.second_opinion import (
@@ -38,11 +40,17 @@ def from_statistics(statistics: Statistics, given: Given, *, plan: Plan) -> Mixt
     return assemble(plan, statistics, estimate(plan, statistics, given), given)
 
 
+def _suspect(mixture: Mixture, errors: Errors) -> Flag:
+    """Whether a bias or a Gaussian column shows."""
+    poor = errors.biased | (mixture.errors.max() > jnp.pi / 4)
+    return poor & ~jnp.asarray(errors.drifts) & (norm(mixture.mixing) > 0)
+
+
 def _or_the_fit(
-    mixture: Mixture, errors: Errors, whole: Callable[[], Statistics], given: Given, plan: Plan
+    mixture: Mixture, suspect: Flag, whole: Callable[[], Statistics], given: Given, plan: Plan
 ) -> Mixture:
     """Noise biases a method that inverts the mixture, and not the fit to the cumulant of all the sensors. So
-    where a bias or a Gaussian column shows, that fit is made too.
+    where the mixture is `suspect`, that fit is made too.
 
     If it fits, the smaller errors win. But errors are cautious where a source is nearly Gaussian, so a fit
     that is poor too must also show a bias: the squared gap between the two is that of the bias plus the fit's
@@ -61,10 +69,7 @@ def _or_the_fit(
         wins = sure & (fit.misfit < 2) & (own.sum() < (jnp.sin(mixture.errors) ** 2).sum())
         return select(wins & (fit.status != Status.NOT_CONVERGED.value), fit, mixture)
 
-    suspect = errors.biased | (mixture.errors.max() > jnp.pi / 4)
-    return lax.cond(
-        suspect & ~jnp.asarray(errors.drifts) & (norm(mixture.mixing) > 0), better, lambda: mixture
-    )
+    return lax.cond(suspect, better, lambda: mixture)
 
 
 def _jade_judged(plan: Plan, found: Estimate, cross: Cross) -> Estimate:
@@ -95,10 +100,19 @@ def from_moments(principal: Statistics, whole: Statistics, given: Given, *, plan
     cross = cross_of_statistics(white, mixing, unmixing @ statistics.frame.forward * white.scale())
     found = _jade_judged(plan, found, cross)
     mixture = assemble(plan, statistics, found, given)
-    return _or_the_fit(mixture, found.errors, lambda: whole, given, plan) if plan.falls_back else mixture
+    if not plan.falls_back:
+        return mixture
+    return _or_the_fit(mixture, _suspect(mixture, found.errors), lambda: whole, given, plan)
 
 
-def from_samples(y: Samples, mask: Mask, given: Given, *, plan: Plan) -> Mixture:
+class FirstOpinion(NamedTuple):
+    mixture: Mixture
+    suspect: Flag
+    whole: Screened
+    """In all the sensors' axes. It holds no sample, so that none is copied."""
+
+
+def first_opinion(y: Samples, mask: Mask, given: Given, *, plan: Plan) -> FirstOpinion:
     whole = kept = screened(y, mask, plan.n_sensors if plan.falls_back else plan.n_axes, screen=plan.screen)
     if len(kept.survey.frame.forward) > plan.n_axes:
         kept = kept._replace(survey=survey(kept.y, kept.mask, plan.n_axes))
@@ -114,8 +128,14 @@ def from_samples(y: Samples, mask: Mask, given: Given, *, plan: Plan) -> Mixture
     if plan.refine == "likelihood":
         found, refined = likelihood_estimate(kept, statistics, found)
     mixture = assemble(plan, statistics, found, given, refined)
-    return (
-        _or_the_fit(mixture, found.errors, lambda: measure(whole), given, plan)
-        if plan.falls_back
-        else mixture
-    )
+    return FirstOpinion(mixture, _suspect(mixture, found.errors), whole._replace(y=y[:, :0]))
+
+
+def final_opinion(y: Samples, mask: Mask, first: FirstOpinion, given: Given, *, plan: Plan) -> Mixture:
+    whole = first.whole._replace(y=evened(y, mask)[0])
+    return _or_the_fit(first.mixture, first.suspect, lambda: measure(whole), given, plan)
+
+
+def from_samples(y: Samples, mask: Mask, given: Given, *, plan: Plan) -> Mixture:
+    first = first_opinion(y, mask, given, plan=plan)
+    return final_opinion(y, mask, first, given, plan=plan) if plan.falls_back else first.mixture

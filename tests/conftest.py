@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 from pathlib import Path
@@ -5,7 +6,9 @@ from pathlib import Path
 import jax
 import pytest
 
-# Compilation is most of a run. Subprocesses and notebooks keep the default flags.
+gc.set_threshold(100_000)  # tracing makes many objects and little garbage
+
+# Compilation is most of a run. Subprocesses keep the default flags.
 FLAGS = "--xla_backend_optimization_level=0 "
 FLAGS += "--xla_cpu_use_fusion_emitters=false " if jax.__version__.startswith("0.10.") else ""
 with pytest.MonkeyPatch.context() as patch:
@@ -32,6 +35,12 @@ def lanes_log():
     yield messages
     logging.getLogger("jaxica").removeHandler(handler)
     assert not messages
+
+
+@pytest.fixture
+def quick_compiler(monkeypatch):
+    """For a subprocess."""
+    monkeypatch.setenv("XLA_FLAGS", FLAGS)
 
 
 @pytest.fixture

@@ -5,9 +5,11 @@ Prints a table, and writes it as JSON and as a picture. Times are for one mixtur
 """
 
 import json
+from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -45,31 +47,44 @@ def draw(size, n_sensors, n_sources, n_samples, **options):
     )(key)[:2]
 
 
-def loop(name, function, inputs, truth, most):
-    """A peer on the first members, at the better of one BLAS thread and all: the other is unsteady."""
+class Rival(NamedTuple):
+    name: str
+    run: Callable
+    size: int
+    """It takes so many of the first members."""
+
+
+def loop(name, function, inputs, most):
     members = np.asarray(inputs[:most])
-    result, _, seconds = timed(lambda: [function(x) for x in members], 0.5)
-    with threadpool_limits(1):
-        seconds = min(seconds, timed(lambda: [function(x) for x in members], 0.5)[2])
-    return {
-        "peer": name,
-        "peer_ms": 1e3 * seconds / len(members),
-        "peer_degrees": degrees(truth[:most], result),
-    }, most
+    return Rival(name, lambda: [function(x) for x in members], len(members))
+
+
+def best_seconds(ours, theirs):
+    """Each in turn, several times over, so that a slow spell of the machine falls on them all. A peer gets
+    the better of one BLAS thread and all."""
+    rounds = []
+    for threads in 1, None, 1, None:
+        rounds.append([timed(run, 0.3)[2] for run in ours])
+        with threadpool_limits(threads):
+            rounds[-1] += [timed(run, 0.2)[2] for run in theirs]
+    return np.min(rounds, axis=0)
 
 
 def rows(work, function, inputs, truth, rivals):
     """Ours, eagerly and under `jit`, beside each peer. Errors are on the members that the peer was given."""
-    result, first, eager = timed(lambda: function(inputs))
+    result, first, _ = timed(partial(function, inputs), 0)
     program, compile_s, mib = compiled(function, inputs)
-    ours = {
-        "eager_ms": 1e3 * eager / len(inputs),
-        "jit_ms": 1e3 * timed(lambda: program(inputs))[2] / len(inputs),
-    }
-    ours |= {"first_call_s": first, "compile_s": compile_s, "mib": mib}
-    for peer, most in rivals or [({}, len(inputs))]:
-        ratios = {f"{way}_x": peer["peer_ms"] / ours[f"{way}_ms"] for way in ("eager", "jit") if peer}
-        yield {"work": work, **ratios, **ours, "degrees": degrees(truth[:most], result[:most]), **peer}
+    eager, jit, *theirs = 1e3 * best_seconds(
+        [partial(function, inputs), partial(program, inputs)], [rival.run for rival in rivals]
+    )
+    row = {"work": work, "eager_ms": eager / len(inputs), "jit_ms": jit / len(inputs)}
+    row |= {"first_call_s": first, "compile_s": compile_s, "mib": mib}
+    if not rivals:
+        yield row | {"degrees": degrees(truth, result)}
+    for (name, run, size), total in zip(rivals, theirs, strict=True):
+        peer = {"peer": name, "peer_ms": total / size, "peer_degrees": degrees(truth[:size], run())}
+        ratios = {f"{way}_x": peer["peer_ms"] / row[f"{way}_ms"] for way in ("eager", "jit")}
+        yield row | peer | ratios | {"degrees": degrees(truth[:size], result[:size])}
 
 
 def mixing(n_sources, function=jaxica.identify, **options):
@@ -79,19 +94,13 @@ def mixing(n_sources, function=jaxica.identify, **options):
 def samples_against_the_paper(args, size, n_sensors, n_sources, n_samples, complex=False):
     y, a = draw(size, n_sensors, n_sources, n_samples, complex=complex)
     most = min(size, 256 // n_sources)
-    rivals = [loop("NumPy", lambda x: reference.identify(x, n_sources), y, a, most)]
+    rivals = [loop("NumPy", lambda x: reference.identify(x, n_sources), y, most)]
     if args.spm and not complex:
         spm = peers.spm(args.spm)
-        rivals.append(loop("SPM", lambda x: spm(reference.cumulant(x), n_sources), y, a, most))
+        rivals.append(loop("SPM", lambda x: spm(reference.cumulant(x), n_sources), y, most))
     if find_spec("torch") and not ON_CPU and not complex:
         tensor = __import__("torch").from_dlpack(y[:4096])
-        result, _, seconds = timed(lambda: peers.torch_algorithm_1(tensor, n_sources).cpu().numpy())
-        peer = {
-            "peer": "PyTorch",
-            "peer_ms": 1e3 * seconds / len(tensor),
-            "peer_degrees": degrees(a[:4096], result),
-        }
-        rivals.append((peer, 4096))
+        rivals.append(Rival("PyTorch", lambda: peers.torch_algorithm_1(tensor, n_sources).cpu(), len(tensor)))
     work = f"{len(y)} x {'complex ' * complex}({n_sensors},{n_sources}), {n_samples}"
     if size > 1:
         yield from rows(f"{work}, as printed", mixing(n_sources, **AS_PRINTED), y, a, rivals[:1] + rivals[2:])
@@ -102,7 +111,7 @@ def batches(args):
     for sizes in (1024, 4, 6, 5000), (64, 8, 16, 20_000), (1024, 4, 6, 5000, True), (300, 5, 8, 7001):
         yield from samples_against_the_paper(args, *sizes)
     y, a = draw(32, 5, 12, 50_000)
-    rival = loop("NumPy", lambda x: reference.algorithm_3(reference.cumulant(x), 12), y, a, 4)
+    rival = loop("NumPy", lambda x: reference.algorithm_3(reference.cumulant(x), 12), y, 4)
     yield from rows(f"{len(y)} x (5,12), 50000, defaults", mixing(12), y, a, [rival])
 
 
@@ -116,7 +125,9 @@ def exact(args):
         for n_sensors, n_sources in (15, 75), (25, 208), (32, 340):
             a = problems.columns(np.random.default_rng(n_sources), 1, n_sensors, n_sources)
             c = simulate.exact_cumulant(a)
-            rivals = args.spm and [loop("SPM", partial(peers.spm(args.spm), n_sources=n_sources), c, a, 1)]
+            rivals = (
+                [loop("SPM", partial(peers.spm(args.spm), n_sources=n_sources), c, 1)] if args.spm else []
+            )
             yield from rows(
                 f"exact ({n_sensors},{n_sources}), float64", mixing(n_sources, jaxica.decompose), c, a, rivals
             )
@@ -125,12 +136,12 @@ def exact(args):
 def square(_):
     for n in 4, 8:
         y, a = draw(256, n, n, 5000)
-        rival = loop("FastICA", partial(peers.fastica, n_sources=n), y, a, 64)
+        rival = loop("FastICA", partial(peers.fastica, n_sources=n), y, 64)
         yield from rows(f"{len(y)} x ({n},{n}), 5000", mixing(n), y, a, [rival])
     rng = np.random.default_rng(0)
     q, noise = np.linalg.qr(rng.normal(size=(256, 1, 12, 12)))[0], 0.01 * rng.normal(size=(256, 12, 12, 12))
     sets = jnp.asarray(q * rng.normal(size=(256, 12, 1, 12)) @ q.mT + noise + noise.mT)
-    rival = loop("pyRiemann", peers.rjd, sets, q[:, 0], 16)
+    rival = loop("pyRiemann", peers.rjd, sets, 16)
     yield from rows(
         "256 sets of 12 matrices 12 x 12", lambda m: jaxica.joint_diagonalize(m).basis, sets, q[:, 0], [rival]
     )

@@ -52,8 +52,8 @@ def _split_variance(terms: Terms, moves: Array, shares: Array) -> PerSource:
     """The relative variance of what tells each term from the nearest other.
 
     A spare term shares a source with another. That changes the cumulant only at second order, by
-    `k_r k_s / (k_r + k_s)` times the squared sine between them. Only the blocks that lower it count: a loud
-    one that raises it is no sign that it is absent.
+    `k_r k_s / (k_r + k_s)` times the squared sine between them. The block that raises it most is left out:
+    a loud passage is no sign that it is absent.
     """
     columns, sizes = terms.columns, jnp.abs(terms.kurtoses)
     closeness = off_diagonal(squared(columns.conj().T @ columns))
@@ -63,7 +63,7 @@ def _split_variance(terms: Terms, moves: Array, shares: Array) -> PerSource:
     turned = (moves.conj() * others + columns.conj() * (moves @ nearest)).sum(1)
     closing = (cosines.conj() * turned).real - squared(cosines) * (growth + growth @ nearest)
     changes = 4 * ((1 - weight) * growth + weight * (growth @ nearest)) - 2 * closing / (1 - squared(cosines))
-    return variance(2 * jnp.minimum(changes, 0) ** 2, shares)
+    return variance(jnp.where(changes < changes.max(0), changes, 0) ** 2, shares)
 
 
 def _pulls(terms: Terms, goal: Goal, blocks: Blocks) -> tuple[Float[Array, "K d R"], Float[Array, " K"]]:

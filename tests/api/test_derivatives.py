@@ -35,6 +35,7 @@ def assert_gradient(function, x, direction):
         (4, 3, False, {}),
     ],
 )
+@pytest.mark.slow
 def test_identify_and_separate_on_data_that_is_already_white(n_sensors, n_sources, complex, options):
     rng = np.random.default_rng(0)
     y = problems.observed(rng, problems.spread_columns(rng, n_sensors, n_sources, complex), 12_001)

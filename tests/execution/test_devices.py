@@ -115,6 +115,7 @@ def default(y):
         (partial(jaxica.identify, n_sources=6, **problems.AS_PRINTED), np.complex64),
     ],
 )
+@pytest.mark.slow
 def test_cuda_lowering_has_no_callback_no_tf32_and_no_loop_over_the_batch(function, dtype):
     def lowered(size):
         y = jax.ShapeDtypeStruct((size, 4, 5000), dtype)

@@ -107,7 +107,8 @@ def test_a_blink_is_determined_in_real_eeg(data):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's limits and signals")
 def test_a_process_limit_is_respected_and_a_long_call_hears_an_interrupt():
     script = """
-import os, resource, numpy as np, jaxica
+import os, resource, signal, numpy as np, jaxica
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
 y = np.random.default_rng(0).normal(size=(200, 60_000)).astype(np.float32)
 jaxica.cumulant(y[:2])
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()

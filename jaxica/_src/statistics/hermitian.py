@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Inexact
 
-from jaxica._src.numerics.linalg import real_rows, take
+from jaxica._src.numerics.linalg import take
 from jaxica._src.types import Quartic
 
 
@@ -63,11 +63,6 @@ def outer(a: Array) -> Array:
         return ((x + y)[:, None] * x + (y - x)[:, None] * y).reshape(len(a) ** 2, *a.shape[1:])
     i, j, weight = triangle(len(a))
     return _along_first(weight, take(a, i) * take(a, j))
-
-
-def outer_slopes(a: Array) -> Array:
-    """The derivatives `(N, d, R)` of `outer` in each column's d real coordinates, real parts first."""
-    return jnp.asarray(curvature(len(a), jnp.iscomplexobj(a)), a.real.dtype) @ real_rows(a)
 
 
 def curvature(n: int, complex: bool) -> np.ndarray:

@@ -73,9 +73,9 @@ def _pulls(terms: Terms, goal: Goal, blocks: Blocks) -> tuple[Float[Array, "K d 
     b, lifted = model.features(columns, goal.target), hermitian.lift(blocks.axes)
     residual, lifted = cumulant - (b * terms.kurtoses) @ b.T, lifted if weight is None else weight @ lifted
     own, back = (residual @ b, lifted) if weight is None else (weight @ (residual @ b), weight @ lifted)
-    slopes = hermitian.outer_slopes(columns)
-    pulls = 2 * jnp.einsum("ndr,knr->kdr", jnp.tensordot(back.T, slopes, 1), changes @ (lifted.T @ b))
-    pulls = jnp.concatenate([2 * (slopes * own[:, None]).sum(0)[None], pulls])
+    images = jnp.concatenate([own[None], back @ (changes @ (lifted.T @ b))])
+    matrices = hermitian.unpack(images.swapaxes(0, 1), jnp.iscomplexobj(columns))
+    pulls = 4 * real_rows((matrices * columns[:, None]).sum(1)).swapaxes(0, 1)
     seen = changes @ (lifted.T @ lifted)
     return pulls, jnp.concatenate([squared(residual).sum()[None], (seen * seen.mT).sum((1, 2))])
 

@@ -49,6 +49,17 @@ def test_what_cannot_be_had_is_not_ok(draw):
 
 
 @quiet
+def test_columns_that_one_loud_passage_has_drawn_to_itself_are_not_ok():
+    """Two Gaussian sources that are loud together fit as well when they are rotated into each other."""
+    rng, wrong = np.random.default_rng(7), 0
+    for _ in range(8):
+        a, levels = problems.columns(rng, 128, 4, 6), rng.lognormal(0, 0.7, (128, 6, 20))
+        mixture = jaxica.identify(a @ (levels.repeat(250, -1) * rng.normal(size=(128, 6, 5000))), 6)
+        wrong += (mixture.ok & (degrees(a, mixture.mixing).max(1) > 30)).sum()
+    assert wrong <= 5  # one in 200
+
+
+@quiet
 @pytest.mark.parametrize("n_sources", [4, 6])
 def test_errors_ignore_padding_and_follow_from_moments(n_sources):
     rng = np.random.default_rng(2)

@@ -15,6 +15,7 @@ from jaxica._src.numerics.linalg import nonzero, norm, squared
 from jaxica._src.types import Columns, Flag, PerSource, Scalar
 
 SIGNIFICANT = 3  # standard errors
+LEAST_REST = 0.2  # of a source's kurtosis, which must be left without any one block
 _UNEQUAL = 3
 _FEWEST = 4  # blocks' worth of samples, below which their spread says nothing
 
@@ -52,9 +53,8 @@ def chance(n_terms: Scalar | int) -> Scalar:
 
 
 def recurs(kurtoses: PerSource, moves: Float[Array, "K R"]) -> Bool[Array, " R"]:
-    """Whether a fifth of each kurtosis is left without any one block. If not, it is an event, not a
-    source."""
-    return (moves * kurtoses).max(0) < 0.8 * kurtoses**2
+    """Whether each kurtosis comes from more than one block. If not, it is an event, not a source."""
+    return (moves * kurtoses).max(0) < (1 - LEAST_REST) * kurtoses**2
 
 
 def centred_sums(sums: Array, shares: Float[Array, " K"]) -> Array:

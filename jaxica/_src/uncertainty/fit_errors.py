@@ -22,7 +22,7 @@ from jaxica._src.solvers.krylov import krylov
 from jaxica._src.statistics import hermitian
 from jaxica._src.statistics.central import Blocks, Statistics
 from jaxica._src.types import PerSource, Scalar
-from jaxica._src.uncertainty.blocks import SIGNIFICANT, Errors, recurs, turns, variance
+from jaxica._src.uncertainty.blocks import LEAST_REST, SIGNIFICANT, Errors, recurs, turns, variance
 
 _RIVAL = 0.13  # the squared tangent of the 20 degrees from which another fit counts as a rival
 _CLOSE = 2  # standard errors, within which a rival may be right
@@ -106,8 +106,12 @@ def sampled_errors(
     misfit = jnp.maximum(left[0] / (usual + epsilon(left) ** 2), 1)
     moves = _moves(steps, terms)
     turned = turns(moves, terms.columns, statistics.to_sensors())
-    errors = Errors(turned[0] + misfit * variance(turned[1:], blocks.shares), misfit)
-    errors = errors.only(recurs(terms.kurtoses, 4 * (steps[1:] * real_rows(terms.columns)).sum(1)))
+    growth = 4 * (steps[1:] * real_rows(terms.columns)).sum(1)
+    # A block that holds much of a kurtosis has drawn the column to itself. Without it, the rest would turn
+    # the column further, by the inverse of the share that they hold.
+    left_out = turned[1:] / jnp.maximum(1 - growth / terms.kurtoses, LEAST_REST) ** 2
+    errors = Errors(turned[0] + misfit * variance(left_out, blocks.shares), misfit)
+    errors = errors.only(recurs(terms.kurtoses, growth))
     close = margin < _CLOSE**2 * misfit * predicted / freedom
     if terms.columns.shape[1] > len(terms.columns):  # the rival may also have one term for two of these
         return _with_rival(

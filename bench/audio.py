@@ -7,6 +7,7 @@ The part `speed` needs a quiet machine, and is run only when named.
 
 import argparse
 import io
+import itertools
 import os
 import time
 import warnings
@@ -59,6 +60,18 @@ def excerpts(folder: Path, rng: np.random.Generator, count: int, seconds: int = 
     paths = sorted(folder.glob("speech/*.flac"))
     talkers = (read(paths[i]) for i in np.resize(rng.permutation(len(paths)), count))
     return np.stack([np.roll(x, rng.integers(len(x)))[: seconds * RATE] / x.std() for x in talkers])
+
+
+def spread(rng: np.random.Generator, count: int, gap: float) -> np.ndarray:
+    """Random stereo pans, at least `gap` degrees apart."""
+    pan = np.radians(np.sort(rng.uniform(0, 90 + gap - gap * count, count)) + gap * np.arange(count))
+    return np.stack([np.cos(pan), np.sin(pan)])
+
+
+def verdict(y: np.ndarray, count: int) -> int:
+    """0 if `y` is counted right and ok, 1 if it is not ok, and 2 if it is miscounted but ok."""
+    result = audio.separate(y, "auto")
+    return 2 * (len(result.sources) != count) if result.ok else 1
 
 
 def sisec(data: Path, _: int) -> None:
@@ -167,10 +180,23 @@ def crowds(data: Path, trials: int) -> None:
     for count in 5, 6, 8, 12:
         rng, verdicts = np.random.default_rng(count), []
         for _ in range(trials):
-            pan = np.radians(np.sort(rng.uniform(0, 95 - 5 * count, count)) + 5 * np.arange(count))
-            result = audio.separate([np.cos(pan), np.sin(pan)] @ excerpts(data, rng, count), "auto")
-            verdicts.append(2 * (len(result.sources) != count) if result.ok else 1)
+            verdicts.append(verdict(spread(rng, count, 5) @ excerpts(data, rng, count), count))
         print(f"| {count} | {' | '.join(map(str, np.bincount(verdicts, minlength=3)))} |", flush=True)
+
+
+def faint(data: Path, trials: int) -> None:
+    """Talkers panned at least 12 degrees apart, one of them under the rest, and counted."""
+    print("Right and ok / not ok / wrong but ok.")
+    print("| talkers | level, dB | 16 bits | MP3 |\n|---|---|---|---|")
+    for count, level in itertools.product((2, 3, 4), (-10, -20, -30, -40)):
+        rng, verdicts = np.random.default_rng([count, -level]), []
+        for _ in range(trials):
+            truth = excerpts(data, rng, count)
+            truth[rng.integers(count)] *= 10 ** (level / 20)
+            y = spread(rng, count, 12) @ truth
+            verdicts.append([verdict(coded(y, subtype), count) for subtype in ("PCM_16", "MPEG_LAYER_III")])
+        cells = (" / ".join(map(str, np.bincount(v, minlength=3))) for v in np.transpose(verdicts))
+        print(f"| {count} | {level} | {' | '.join(cells)} |", flush=True)
 
 
 def speed(data: Path, _: int) -> None:
@@ -190,7 +216,7 @@ def speed(data: Path, _: int) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (sisec, cocktail, speech, codecs, rooms, crowds, speed)}
+    parts = {part.__name__: part for part in (sisec, cocktail, speech, codecs, rooms, crowds, faint, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts)[:-1], metavar="PART", help=", ".join(parts))
     parser.add_argument("--trials", type=int, default=10, help="speech mixtures in each row")

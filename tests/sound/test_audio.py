@@ -217,6 +217,32 @@ def test_lossy_coding_invents_no_source_and_hides_none(subtype, mixing):
     assert result.ok and len(result.sources) == 3 and error(mixing, result) < 1
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_weak_stray_of_coding_is_left_out_or_reported(seed):
+    """Two sources sound a low note in phase, and the codec removes the rest of its tiles."""
+    t = np.arange(S.shape[1]) / 16000
+    note = np.sin(2 * np.pi * 60 * t) * np.sin(np.pi * np.clip((t - 1) / 0.4, 0, 1)) ** 2
+    y = coded(panned(15, 72) @ (breathy(2, seed) + np.outer([1, 0.4], note)), "VORBIS", 0.8)
+    result, _ = separate_sound(y, None, 16000, PYTHON)
+    assert len(result.sources) == 2 if result.ok else "lossy coding" in result.advice
+
+
+@pytest.mark.parametrize(
+    "mixing", [panned(15, 35, 68) * [1, 1, 0.003], panned(20, 60, 64) * [1, 1, 0.03]], ids=["faint", "close"]
+)
+def test_a_source_that_a_codec_could_have_made_is_counted_in_a_lossless_recording(mixing):
+    """It is heard only above 4 kHz, where the others mask it."""
+    t = np.arange(S.shape[1]) / 16000
+    spectrum = np.fft.rfft(np.random.default_rng(0).normal(size=len(t)))
+    hiss = np.fft.irfft(spectrum * (np.arange(len(spectrum)) > len(spectrum) / 2)) * np.sin(8 * t) ** 8
+    result = audio.separate(mixing @ [*S[:2], hiss], "auto")
+    assert result.ok and len(result.sources) == 3 and error(mixing, result) < 0.3
+
+
+def test_a_barely_heard_source_is_reported():
+    warned(panned(15, 35, 68) * [1, 1, 0.03] @ breathy(3, 0), "auto", "faint, or close to a louder one")
+
+
 def test_a_pause_that_loses_a_channel_is_no_source():
     """What a coarse MP3 does to a source near an axis."""
     mixing, pause = panned(60, 81), np.arange(S.shape[1]) > 3 * 16000

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxica._src.sound import fit, peaks
+from jaxica._src.sound import fit, leftover, peaks
 from jaxica._src.sound.tiles import KNEE, Tiles
 
 MAX_SOURCES = 32
 MARGINAL = 2  # a peak within this factor of chance, either way, does not overrule the caller
 _GAP = 10  # between the support of the weakest source and that of the next peak
+_WEAK = MARGINAL**2  # a coded recording must confirm a source of less support
 _CROWD = 3  # sources for each channel, from which one may never be heard alone
-_CHANCE = 10.0  # the votes that stray tiles can give a direction
 _FADE = 10.0  # the squared distance over which a peak's claim on a tile fades
 _SHOULDER, _SPILL = np.radians(3), 0.05  # a codec's coarse panning spills this share of a peak's votes so far
 
@@ -25,7 +25,7 @@ class Directions(NamedTuple):
     errors: np.ndarray  # of those columns, in radians: a right angle where there is no estimate
     support: np.ndarray  # of every peak, in units of what chance can give: above 1 for a source
     n_sources: int
-    clear: bool  # whether a gap in the support confirms that count
+    doubt: str  # the evidence against that count, if any
     misfit: str  # the evidence against an instantaneous mixture, if any
 
 
@@ -53,9 +53,8 @@ def _search(tiles: Tiles, at_least: int) -> tuple[np.ndarray, np.ndarray]:
         votes = unclaimed * peaks.votes(columns[-1], direction, impurity)
         votes[band > KNEE] /= 2  # where a codec makes most of its strays
         votes *= np.maximum(1 - accidents[band] / (np.bincount(band, votes)[band] + 1e-30), 0)
-        by_time = np.bincount(tiles.time[free], votes)
-        scores.append(np.sort(by_time)[:-2].sum())  # a click or a cut has a direction too, but only once
-        misses += scores[-1] < _CHANCE
+        scores.append(peaks.lasting(votes, tiles.time[free]))
+        misses += scores[-1] < peaks.CHANCE
         # A mixture of two sources lies within a distance of 1 from one of them.
         unclaimed = np.minimum(unclaimed, (peaks.distance(columns[-1], direction, impurity) - 1) / _FADE)
         free, unclaimed = free[unclaimed > 0], unclaimed[unclaimed > 0]
@@ -66,7 +65,7 @@ def _search(tiles: Tiles, at_least: int) -> tuple[np.ndarray, np.ndarray]:
     seen /= np.linalg.norm(seen, axis=1, keepdims=True)
     apart = 1 - (seen @ seen.T) ** 2 + np.diag(np.full(len(seen), np.inf))
     spilt = _SPILL * np.max(scores / (1 + apart / _SHOULDER**2), axis=1)
-    support = scores / np.maximum(_CHANCE, spilt)
+    support = scores / np.maximum(peaks.CHANCE, spilt)
     order = np.argsort(-support, stable=True)
     return np.array(columns)[order], support[order]
 
@@ -86,16 +85,43 @@ def _count(support: np.ndarray, n_channels: int) -> tuple[int, bool]:
     return (sure, True) if weakest > _GAP * marginal else (likely, False)
 
 
-def find(tiles: Tiles, at_least: int) -> Directions:
-    found, support = _search(tiles, at_least)
+def _checked(tiles: Tiles, found: np.ndarray, support: np.ndarray) -> tuple[np.ndarray, np.ndarray, str]:
+    """The peaks and their support, with a missed source or without a false one, and any doubt about that."""
     count, clear = _count(support, len(tiles.basis))
+    if not 2 <= count < MAX_SOURCES - leftover.TRIES:
+        return found, support, ""
+    columns, added = leftover.completed(tiles, found[:count])
+    doubt = ""
+    if added:
+        # The search may have seen the same peaks, and taken them for chance.
+        twins = [count + np.abs(found[count:] @ c).argmax() for c in columns[count:] if len(found) > count]
+        rest = np.setdiff1d(np.arange(count, len(found)), twins)
+        found, support = np.vstack([columns, found[rest]]), np.r_[support[:count], added, support[rest]]
+        if min(added) < MARGINAL:
+            doubt = "a source that is faint, or close to a louder one, is heard too little to be sure of"
+    elif clear and support[count - 1] < _WEAK and leftover.has_strays(tiles, columns):
+        allowance = tiles.masking[:, None, None] * np.eye(len(tiles.basis))
+        masked = tiles._replace(covariance=tiles.covariance + allowance)
+        weakest = min(support[count - 1], leftover.support(columns[-1], columns[:-1], masked))
+        if weakest < MARGINAL:
+            support = np.r_[support[: count - 1], weakest, support[count:]]
+            doubt = "one direction may be either a faint source or an artefact of lossy coding"
+    order = np.argsort(-support, stable=True)
+    return found[order], support[order], doubt
+
+
+def find(tiles: Tiles, at_least: int) -> Directions:
+    found, support, doubt = _checked(tiles, *_search(tiles, at_least))
+    count, clear = _count(support, len(tiles.basis))
+    if not (clear or doubt):
+        doubt = "the weakest source hardly stands out from what is left, as in a crowd or after coarse coding"
     found = found[: max(at_least, count)]
-    nearest = np.abs(found @ tiles.direction.T).argmax(0)
-    measured = [peaks.measured(peak, tiles, nearest == r) for r, peak in enumerate(found)]
+    owned = peaks.owned(found, tiles)
+    measured = [peaks.measured(peak, tiles, own) for peak, own in zip(found, owned, strict=True)]
     columns, errors = zip(*measured, strict=True)
     mixing = np.stack(columns, 1)
     white = np.linalg.solve(tiles.basis, mixing)
     misfit = fit.misfit(tiles, (white / np.linalg.norm(white, axis=0)).T, clear_count=clear)
     # Blocks cannot show the bias of a wrong model.
     known = (support[: len(found)] > 1 / MARGINAL) & (not misfit)
-    return Directions(mixing, np.where(known, errors, np.pi / 2), support, count, clear, misfit)
+    return Directions(mixing, np.where(known, errors, np.pi / 2), support, count, doubt, misfit)

@@ -12,6 +12,8 @@ from jaxica._src.sound.tiles import Tiles
 from jaxica._src.uncertainty import blocks
 
 PURE = 0.1  # tiles of more impurity are ignored
+CHANCE = 10.0  # the votes that stray tiles can give a direction
+_SHARED = 2.0  # a tile within this squared distance of two columns measures neither
 _CANDIDATES, _VOTERS = 400, 4096
 
 
@@ -22,6 +24,11 @@ def distance(columns: np.ndarray, direction: np.ndarray, impurity: np.ndarray) -
 
 def votes(columns: np.ndarray, direction: np.ndarray, impurity: np.ndarray) -> np.ndarray:
     return np.log(PURE / impurity) * np.exp(-2 * distance(columns, direction, impurity))
+
+
+def lasting(votes: np.ndarray, place: np.ndarray) -> float:
+    """The sum of the votes outside their two best places: a click has a direction too, but only once."""
+    return float(np.sort(np.bincount(place, votes))[:-2].sum())
 
 
 def _climbed(column: np.ndarray, direction: np.ndarray, impurity: np.ndarray, kept: np.ndarray) -> np.ndarray:
@@ -46,6 +53,30 @@ def highest(direction: np.ndarray, impurity: np.ndarray, weight: np.ndarray) -> 
     return _climbed(best, direction, impurity, weight[None])[0]
 
 
+def owned(columns: np.ndarray, tiles: Tiles) -> np.ndarray:
+    """`(columns, tiles)`: the tiles that are nearest to each row of `columns` and far from the other rows.
+
+    The tiles of a loud neighbour would draw a faint source towards it.
+    """
+    distances = distance(columns, tiles.direction, tiles.impurity)
+    nearest = distances.argmin(0) == np.arange(len(columns))[:, None]
+    return nearest & (np.where(nearest, np.inf, distances).min(0) > _SHARED)
+
+
+def _purest(own: np.ndarray, impurity: np.ndarray) -> np.ndarray:
+    pure = np.flatnonzero(own & (impurity < PURE))
+    return pure[np.argsort(impurity[pure])[:_VOTERS]]
+
+
+def sharpened(columns: np.ndarray, tiles: Tiles) -> np.ndarray:
+    """Each row of `columns` at the top of its peak, with no allowance for masking."""
+    tops = []
+    for column, mine in zip(columns, owned(columns, tiles), strict=True):
+        own = _purest(mine, tiles.impurity)
+        tops.append(_climbed(column, tiles.direction[own], tiles.impurity[own], np.ones((1, len(own))))[0])
+    return np.array(tops)
+
+
 def block_of(place: np.ndarray) -> np.ndarray:
     """Which of `N_BLOCKS` contiguous blocks of times or bands, of about equal size, holds each tile."""
     return np.searchsorted(np.sort(place), place) * N_BLOCKS // max(len(place), 1)
@@ -59,8 +90,7 @@ def _jackknifed(
     Leaving out each block of time shows chance. Leaving out each block of bands shows the pull of other
     sources and of coding, which lasts but differs with frequency.
     """
-    own = np.flatnonzero(own & (impurity < PURE))
-    own = own[np.argsort(impurity[own])[:_VOTERS]]
+    own = _purest(own, impurity)
     kept = [block_of(place[own]) != np.arange(N_BLOCKS)[:, None] for place in (tiles.time, tiles.band)]
     found = _climbed(column, tiles.direction[own], impurity[own], np.vstack([np.ones(len(own)), *kept]))
     found = found @ tiles.basis.T

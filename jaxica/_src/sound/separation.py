@@ -55,12 +55,11 @@ def _advice(found: directions.Directions, asked: int | None, clipped: float, wor
             "can look the same."
         )
     elif asked is None:
-        if found.clear:
+        if not found.doubt:
             return ""
         advice = (
-            f"The count of {count} is in doubt: the weakest source hardly stands out from what is left "
-            "unexplained. Crowded sources and coarse coding do this. Pass the number of sources if you know "
-            "it, or a longer recording."
+            f"The count of {count} is in doubt: {found.doubt}. Pass the number of sources if you know it, or "
+            "a longer recording."
         )
     elif found.support[asked - 1] <= 1 / directions.MARGINAL:
         advice = (

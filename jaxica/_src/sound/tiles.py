@@ -21,14 +21,25 @@ class Tiles(NamedTuple):
     impurity: np.ndarray  # the power off that direction, over the power along it
     incoherence: np.ndarray  # the same for the best complex direction, which allows for delays and echoes
     masking: np.ndarray  # the impurity that lossy coding could have removed
-    lag: np.ndarray  # (tiles, pairs of channels): the imaginary part of the covariance, over the power
+    covariance: np.ndarray  # (tiles, channels, channels), over the power
     time: np.ndarray  # in frame lengths
     band: np.ndarray
     basis: np.ndarray
 
+    @property
+    def lag(self) -> np.ndarray:
+        """`(tiles, pairs of channels)`: the imaginary part of the covariance."""
+        return self.covariance.imag[:, *np.triu_indices(len(self.basis), 1)]
+
 
 def _power(c: np.ndarray) -> np.ndarray:
     return np.einsum("...ii", c).real
+
+
+def principal(c: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The strongest direction of each covariance, and the power off it over the power along it."""
+    values, vectors = np.linalg.eigh(c)
+    return vectors[..., -1], _power(c) / values[:, -1] - 1 + _FLOOR
 
 
 def _block_covariances(block: np.ndarray, frame: int) -> np.ndarray:
@@ -111,11 +122,11 @@ def measure(recording: Recording) -> Tiles:
     whitener = _whitener(c.real)
     basis, white = np.linalg.inv(whitener), whitener @ c @ whitener.T
     power = _power(white)
-    (real_values, real_vectors), (values, vectors) = np.linalg.eigh(white.real), np.linalg.eigh(white)
+    vector, incoherence = principal(white)
     # Whitening can lift the channels' own noise into a direction, so that must dominate the channels too.
-    along = values[:, -1] * np.sum(np.abs(vectors[..., -1] @ basis.T) ** 2, axis=-1)
+    along = power / (1 + incoherence) * np.sum(np.abs(vector @ basis.T) ** 2, axis=-1)
     used = along > 0.8 * _power(c)
-    impurity, incoherence = ((power / v[:, -1])[used] - 1 + _FLOOR for v in (real_values, values))
-    lag = (white.imag[:, *np.triu_indices(len(basis), 1)] / power[:, None])[used]
-    direction = real_vectors[used, :, -1]
-    return Tiles(direction, impurity, incoherence, masking[used], lag, time[used], band[used], basis)
+    white = white[used] / power[used, None, None]
+    return Tiles(
+        *principal(white.real), incoherence[used], masking[used], white, time[used], band[used], basis
+    )

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import jaxica
-from jaxica._src.execution import dispatch, loops, platforms, schedule, tiles
+from jaxica._src.execution import dispatch, loops, pieces, platforms, schedule, tiles
 from jaxica._src.numerics.precision import own_settings
 from tests import problems, reference
 from tests.conftest import FLAGS
@@ -139,6 +139,7 @@ def accelerator(monkeypatch):
     monkeypatch.setattr(platforms, "chosen", lambda _, jaxpr, other: own_settings(other))
     monkeypatch.setattr(dispatch, "n_workers", lambda: 1)
     monkeypatch.setattr(dispatch, "on_a_cpu", lambda: False)
+    monkeypatch.setattr(pieces, "on_a_cpu", lambda: False)
     monkeypatch.setattr(dispatch, "_whole", jax.jit(partial(dispatch._mapped), static_argnums=(0, 1, 2, 3)))
 
 
@@ -163,7 +164,7 @@ def test_the_accelerators_sums_match_numpy_and_its_pieces_move_each_member_once(
     y, moved = problems.gaussian(rng, (101, 2, 2), complex) @ rng.random((101, 2, 301)) + 3, []
     y[::9, 0, 7] = 500
     program = dispatch._whole
-    monkeypatch.setattr(dispatch, "piece_bytes", lambda: y.nbytes * 2 // 5)
+    monkeypatch.setattr(pieces, "piece_bytes", lambda: y.nbytes * 2 // 5)
     monkeypatch.setattr(dispatch, "_whole", lambda *args: moved.append(len(args[-1][0])) or program(*args))
     moments = jaxica.Moments.of(y)
     assert moved == [34] * 3

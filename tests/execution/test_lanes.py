@@ -12,8 +12,8 @@ import jaxica
 from jaxica import Status
 from jaxica._src.execution import lanes, schedule
 from jaxica._src.execution.definite import inverse_factor
-from jaxica._src.execution.dispatch import _piece_size
 from jaxica._src.execution.memory import piece_bytes
+from jaxica._src.execution.pieces import piece_size
 from jaxica._src.execution.schedule import LANES_FROM
 from jaxica._src.execution.tiles import tiled
 from tests import problems
@@ -134,7 +134,7 @@ def test_what_jax_will_switch_on_changes_no_answer(lanes_log, flag):
 @pytest.mark.parametrize("workers", [1, 2, 7, 64])
 def test_pieces_fit_the_batch_and_the_memory_and_come_in_few_sizes(workers):
     for member_bytes in 1000, 80_000, piece_bytes() * 3:
-        sizes = {total: _piece_size(total, total * member_bytes, workers) for total in range(2, 5000)}
+        sizes = {total: piece_size(total, total * member_bytes, workers) for total in range(2, 5000)}
         assert all(1 <= size <= total for total, size in sizes.items())
         assert max(sizes.values()) <= max(piece_bytes() // member_bytes, 1)
         assert workers == 1 or len(set(sizes.values())) < 20

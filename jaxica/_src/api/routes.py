@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jaxica._src.api.moments import Moments, in_parts, measured, statistics_of
-from jaxica._src.execution.dispatch import is_traced, over_batch
+from jaxica._src.execution.dispatch import Stage, in_stages, is_traced, over_batch
 from jaxica._src.execution.memory import on_a_cpu
 from jaxica._src.execution.samples import N_BLOCKS
 from jaxica._src.pipeline.mixtures import (
@@ -86,4 +86,9 @@ def identify_planned(y: AnyArray | Moments, mask: AnyArray | None, given: Given,
     bulky = bulk > _SMALL_MOMENTS and 4 * bulk > y.shape[-2] * y.shape[-1] and not in_parts(y, mask)
     if plan.inverts or plan.refine == "likelihood" or bulky:
         return over_batch(from_samples, batch, y, mask, given, plan=plan)
-    return over_batch(from_statistics, batch, all_statistics(y, mask, screen=plan.screen), given, plan=plan)
+    if in_parts(y, mask):
+        return over_batch(
+            from_statistics, batch, all_statistics(y, mask, screen=plan.screen), given, plan=plan
+        )
+    stages = Stage(_statistics, {"screen": plan.screen}), Stage(from_statistics, {"plan": plan})
+    return in_stages(*stages, batch, (y, mask), (given,))

@@ -3,22 +3,19 @@
 import math
 import time
 from collections.abc import Callable, Hashable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
 from jaxica._src.execution.memory import on_a_cpu, piece_bytes
-from jaxica._src.execution.schedule import LANES_FROM, LANES_TILE
+from jaxica._src.execution.pieces import in_pieces, piece_size
 from jaxica._src.execution.sharding import Layout, layout_of, on_shards
-from jaxica._src.execution.threads import n_workers, serial_blas
+from jaxica._src.execution.threads import n_workers
 from jaxica._src.execution.tiles import tiled
 from jaxica._src.numerics.precision import own_settings
-from jaxica._src.types import AnyArray
 
 T = TypeVar("T")
 Options = tuple[tuple[str, Hashable], ...]
@@ -57,29 +54,9 @@ def _awaited(result: T) -> T:
     return result
 
 
-def _piece_size(total: int, n_bytes: int, cores: int) -> int:
-    """Members in a piece. On a CPU, 2 or 3 times a power of two, so that other batches reuse its code."""
-    most = max(piece_bytes() * total // max(n_bytes, 1), 1)
-    if not on_a_cpu():
-        return -(-total // -(-total // most))
-    if cores > 1:  # several pieces for each core even out their work, but lanes need large ones
-        most = min(most, max(total // (4 * cores), LANES_TILE * (total >= cores * LANES_FROM)))
-    elif most >= total:
-        return total
-    most = 2 ** (max(most, 1).bit_length() - 1)
-    even = -(-total // (cores * -(-total // (cores * most))))
-    step = 2 ** max(even.bit_length() - 2, 0)
-    return step * -(-even // step)
-
-
 @own_settings
 def over_batch(kernel: Callable[..., T], batch: tuple[int, ...], *args: PyTree, **options: Hashable) -> T:
-    """`kernel(*member, **options)` for each member of `args`, whose arrays all begin with the `batch` axes.
-
-    Outside `jit`, a batch goes through in pieces: a host array then never sits on the device whole, and a
-    CPU, where one compiled loop keeps to one core, works on as many pieces as it has cores. An
-    accelerator receives one piece while it works on another.
-    """
+    """`kernel(*member, **options)` for each member of `args`, whose arrays begin with the `batch` axes."""
     leaves, total, depth = jax.tree.leaves(args), math.prod(batch), len(batch)
     layout, workers = layout_of(max(leaves, key=np.size), depth), n_workers()
     static = tuple(options.items())
@@ -90,26 +67,39 @@ def over_batch(kernel: Callable[..., T], batch: tuple[int, ...], *args: PyTree, 
     if workers > 1:
         args = jax.tree.map(np.asarray, args)  # views of the same memory
     on_host = sum(x.nbytes for x in jax.tree.leaves(args) if isinstance(x, np.ndarray))
-    size = _piece_size(total, on_host, workers)
+    size = piece_size(total, on_host, workers)
     if size >= total:
         return _whole(kernel, static, depth, None, args)
-    program = _on_one_core if workers > 1 else _whole
-    x64, device, on_cpu = jax.enable_x64.value, jax.default_device.value, on_a_cpu()
+    return in_pieces(
+        partial(_on_one_core if workers > 1 else _whole, kernel, static, 1, None), batch, args, size
+    )
 
-    @own_settings
-    def run(first: int) -> T:
-        start = min(first, total - size)  # the last piece overlaps its neighbour
-        index = (
-            slice(start, start + size) if depth == 1 else np.unravel_index(range(start, start + size), batch)
-        )
-        with jax.enable_x64(x64), jax.default_device(device):  # settings are local to a thread
-            result = program(kernel, static, 1, None, jax.tree.map(lambda x: x[index], args))
-        return jax.device_get(result) if on_cpu else jax.block_until_ready(result)
 
-    def whole(*pieces: AnyArray) -> AnyArray:
-        parts = [*pieces[:-1], pieces[-1][-total % size :]]
-        return (np if on_cpu else jnp).concatenate(parts).reshape(*batch, *pieces[0].shape[1:])
+class Stage(NamedTuple):
+    kernel: Callable[..., PyTree]
+    options: dict[str, Hashable]
 
-    # When every core has its own piece, LAPACK's threads only get in each other's way.
-    with serial_blas(), ThreadPoolExecutor(workers if on_cpu else 2) as pool:
-        return jax.device_put(jax.tree.map(whole, *pool.map(run, range(0, total, size))))
+
+@own_settings
+def in_stages(first: Stage, second: Stage, batch: tuple[int, ...], args: tuple, more: tuple) -> PyTree:
+    """`second(first(*args), *more)` for each member, as two programs.
+
+    Each core of a CPU takes its own pieces through both, so that what passes between them is never joined.
+    That is not worth a large piece of long recordings.
+    """
+    leaves, total, workers = jax.tree.leaves((args, more)), math.prod(batch), n_workers()
+
+    def both(piece: tuple[tuple, tuple]) -> PyTree:
+        middle = _on_one_core(first.kernel, tuple(first.options.items()), 1, None, piece[0])
+        return _on_one_core(second.kernel, tuple(second.options.items()), 1, None, (middle, *piece[1]))
+
+    if (
+        min(workers, total) > 1
+        and not is_traced(leaves)
+        and not layout_of(max(leaves, key=np.size), len(batch))
+    ):
+        size = piece_size(total, 0, workers)
+        if size * sum(x.nbytes for x in leaves) <= 4 * piece_bytes() * total:
+            return in_pieces(both, batch, jax.tree.map(np.asarray, (args, more)), size)
+    middle = over_batch(first.kernel, batch, *args, **first.options)
+    return over_batch(second.kernel, batch, middle, *more, **second.options)

@@ -103,7 +103,7 @@ def _sum(equation: Equation, _: int, x: Array) -> Array:
     return _total(x, equation.params["axes"])
 
 
-def _stored(x: Array) -> Array:
+def stored(x: Array) -> Array:
     """`x`, as a sum: XLA would compute anything cheaper again for each use, whatever barrier it is behind."""
     return fused_sum(lax.broadcast(x * 0.5, (2,)), 0) if jnp.issubdtype(x.dtype, jnp.inexact) else x
 
@@ -117,7 +117,7 @@ def _dot(equation: Equation, size: int, *args: Array) -> Array:
         lead, lanes = [*sides[0], *sides[1]], varies(x, variable)
         free = [a for a in range(aval(variable).ndim) if a not in lead]
         if lanes and math.prod(shape) > max(4 * x.size, _REUSED * size):
-            x = _stored(x)
+            x = stored(x)
         x = lax.transpose(
             lax.convert_element_type(x, result.dtype), (*lead, *free, *[aval(variable).ndim] * lanes)
         )

@@ -27,6 +27,7 @@ from jaxica._src.execution.lane_rules import (
     bind,
     by_vmap,
     one_by_one,
+    stored,
     varies,
     widened,
 )
@@ -34,6 +35,7 @@ from jaxica._src.execution.loops import in_turns
 from jaxica._src.execution.platforms import by_platform_p, program_for
 
 _LAPACK = "cholesky", "eigh", "lu", "qr", "svd", "triangular_solve"  # whose batches can deadlock a CPU
+_LARGE = 128  # numbers in a member
 _UNROLLED = 8  # trips of a loop on an accelerator, whose kernels can then fuse
 
 
@@ -83,7 +85,10 @@ def _for_each(program: core.ClosedJaxpr, lanes: _Lanes, *args: Array) -> list[Ar
 
 def on_lanes(program: core.ClosedJaxpr, on_cpu: bool, *args: Array) -> list[Array]:
     """What `vmap` of the closed jaxpr gives: the members are along the first axis here."""
-    results = _for_each(program, _Lanes(len(args[0]), on_cpu), *(jnp.moveaxis(x, 0, -1) for x in args))
+    moved = [jnp.moveaxis(x, 0, -1) for x in args]
+    # A CPU would otherwise gather a large argument's members again in each loop that reads it.
+    moved = [stored(x) if on_cpu and x[..., 0].size > _LARGE else x for x in moved]
+    results = _for_each(program, _Lanes(len(args[0]), on_cpu), *moved)
     return [jnp.moveaxis(x, -1, 0) for x in results]
 
 

@@ -6,12 +6,13 @@ construction. A symmetric matrix keeps its upper triangle; a Hermitian one is fl
 
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Inexact
 
-from jaxica._src.numerics.linalg import take
+from jaxica._src.numerics.linalg import from_real_rows, real_rows, take
 from jaxica._src.types import Quartic
 
 
@@ -63,6 +64,13 @@ def outer(a: Array) -> Array:
         return ((x + y)[:, None] * x + (y - x)[:, None] * y).reshape(len(a) ** 2, *a.shape[1:])
     i, j, weight = triangle(len(a))
     return _along_first(weight, take(a, i) * take(a, j))
+
+
+def outer_slopes(a: Array) -> Array:
+    """The derivatives `(d, N, R)` of `outer` in each column's d real coordinates, real parts first."""
+    x = real_rows(a)
+    units = jnp.broadcast_to(jnp.eye(len(x), dtype=x.dtype)[..., None], (len(x), *x.shape))
+    return jax.vmap(jax.linearize(lambda x: outer(from_real_rows(x, a)), x)[1])(units)
 
 
 def curvature(n: int, complex: bool) -> np.ndarray:

@@ -74,8 +74,7 @@ def _pulls(terms: Terms, goal: Goal, blocks: Blocks) -> tuple[Float[Array, "K d 
     residual, lifted = cumulant - (b * terms.kurtoses) @ b.T, lifted if weight is None else weight @ lifted
     own, back = (residual @ b, lifted) if weight is None else (weight @ (residual @ b), weight @ lifted)
     images = jnp.concatenate([own[None], back @ (changes @ (lifted.T @ b))])
-    matrices = hermitian.unpack(images.swapaxes(0, 1), jnp.iscomplexobj(columns))
-    pulls = 4 * real_rows((matrices * columns[:, None]).sum(1)).swapaxes(0, 1)
+    pulls = 2 * jnp.einsum("dnr,knr->kdr", hermitian.outer_slopes(columns), images)
     seen = changes @ (lifted.T @ lifted)
     return pulls, jnp.concatenate([squared(residual).sum()[None], (seen * seen.mT).sum((1, 2))])
 

@@ -5,16 +5,17 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Inexact
 
+from jaxica._src.execution.definite import solve_definite
 from jaxica._src.execution.loops import only_if
 from jaxica._src.fit import model
 from jaxica._src.fit.model import Target, Terms
 from jaxica._src.fit.restarts import shaken, swapped
 from jaxica._src.numerics.linalg import real_rows, squared
 from jaxica._src.numerics.precision import epsilon
-from jaxica._src.solvers.implicit import implicit_root, with_derivatives
+from jaxica._src.solvers.implicit import implicit_root, linear_solve, with_derivatives
 from jaxica._src.solvers.levenberg import Fit, levenberg_marquardt
 from jaxica._src.solvers.starts import Effort, Search, best_of_starts
-from jaxica._src.types import Columns, Count, Flag, Scalar
+from jaxica._src.types import Columns, Count, Flag, Operator, Scalar
 
 _HEAT = 0.01  # the ridge at which a hot descent begins
 
@@ -34,8 +35,17 @@ def _stationary(u: Array, parameters: tuple[Target, Terms]) -> Array:
     return jax.grad(objective)(u)
 
 
+def _solve(operator: Operator, b: Array, parameters: tuple[Target, Terms]) -> Array:
+    """At a minimum, the `operator` is twice the matrix of the fit's own Newton steps."""
+    target, terms = parameters
+    newton = model.linearize(terms, jnp.array(True), target)[1]
+    if callable(newton):
+        return linear_solve(operator, b)
+    return solve_definite(2 * newton, b.ravel()).reshape(b.shape)
+
+
 def _moved(target: Target, terms: Terms) -> Terms:
-    u = implicit_root(_stationary, jnp.zeros_like(real_rows(terms.columns)), (target, terms))
+    u = implicit_root(_stationary, jnp.zeros_like(real_rows(terms.columns)), (target, terms), _solve)
     return model.retract(terms, u, target)
 
 

@@ -63,7 +63,7 @@ def rounding_level(x: Array) -> float:
 def levenberg_marquardt(
     problem: Problem, start: PyTree, data: PyTree, max_steps: int, tolerance: Array | float
 ) -> Fit:
-    """Descend until a step promises less than `tolerance` times the cost."""
+    """Descend until what is left to gain is less than `tolerance` times the cost."""
 
     def step(state: _State, constants: PyTree) -> _State:
         (point, cost, _), damping, steps, near = state
@@ -76,12 +76,14 @@ def levenberg_marquardt(
         blur = problem.rounding * eps * jnp.sqrt(cost)  # below this, only the promise can be trusted
         gain = (cost - new + blur) / (promised + blur)
         better = gain > 0
-        done = (promised <= tolerance * cost + (4 * eps) ** 2) | (better & (new < rounding_level(cost) / 10))
-        factor = jnp.where(better, jnp.maximum(1 - (2 * gain - 1) ** 3, 0.1), 6)
+        # A step leaves what its model mispredicted, and what the damping held back.
+        left = promised * jnp.abs(gain - 1) + jnp.abs(promised - (move * descent).sum())
+        left = jnp.where(better, left.clip(promised / 100, promised), promised)
+        done = (left <= tolerance * cost + (4 * eps) ** 2) | (better & (new < rounding_level(cost) / 10))
+        factor = jnp.where(better, jnp.maximum(1 - (2 * gain - 1) ** 3, jnp.where(near, 1 / 3, 0.1)), 4)
         fit = Fit(*select(better, (trial, new), (point, cost)), done & problem.final(point))
-        return _State(
-            fit, jnp.maximum(damping * factor, 2 * eps), steps + 1, better & (promised < 0.3 * cost)
-        )
+        near = jnp.where(better, promised < 0.3 * cost, near)
+        return _State(fit, jnp.maximum(damping * factor, 2 * eps), steps + 1, near)
 
     cost = problem.cost(start, data)
     damping = jnp.clip(cost, 10 * epsilon(cost), 1e-2)

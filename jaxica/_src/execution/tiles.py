@@ -7,6 +7,7 @@ and hand LAPACK batches that can deadlock a CPU. So `tiled` binds a primitive th
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import compress
 from typing import Any, TypeVar, cast
 
 import jax
@@ -119,11 +120,15 @@ def _jvp(args: Sequence[Array], tangents: Sequence[Array], *, jaxpr: core.Closed
 def _transpose(cotangents: Sequence[Array], *args: Array, jaxpr: core.ClosedJaxpr) -> list[Array | None]:
     known = [None if ad.is_undefined_primal(x) else x for x in args]
     shapes = [x for x, k in zip(jaxpr.in_avals, known, strict=True) if k is None]
+    used = [not isinstance(x, ad.Zero) for x in cotangents]  # a loss seldom reads more than a few fields
+    if not any(used):
+        return [None] * len(args)
 
     def pull(fixed: list[Array | None], member: list[Array]) -> tuple[Array, ...]:
-        return jax.linear_transpose(with_fixed(core.jaxpr_as_fun(jaxpr), fixed), *shapes)(member)
+        function = with_fixed(core.jaxpr_as_fun(jaxpr), fixed)
+        return jax.linear_transpose(lambda *x: list(compress(function(*x), used)), *shapes)(member)
 
-    pulled = iter(_map(pull, known, [ad.instantiate_zeros(x) for x in cotangents]))
+    pulled = iter(_map(pull, known, list(compress(cotangents, used))))
     return [next(pulled) if x is None else None for x in known]
 
 

@@ -83,14 +83,13 @@ def _few_real_sums(z: Array) -> Array:
 @_few_real_sums.defjvp
 @own_settings
 def _few_real_sums_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    """Each factor's change times the other three: backwards, one product and no scatter over the samples."""
-    (z,), (change,), n = primals, tangents, len(primals[0])
-    factors = _factors(n)
-    others = np.sort([np.delete(factors, k, 0) for k in range(4)], 1).transpose(1, 0, 2, 3)
-    triples, which = np.unique(others.reshape(3, -1), axis=1, return_inverse=True)
-    a, b, c = (jnp.where((k < n)[:, None], take(z, k % n), 1) for k in triples)
-    sums = take(change @ (a * b * c).T, factors % n, which.reshape(factors.shape))
-    return _few_real_sums(z), jnp.where(factors < n, sums, 0).sum(0)
+    """Rows are picked one by one, so that backwards there is no scatter over the samples."""
+    (z,), (change,) = primals, tangents
+    (i, j, _), kin = triangle(len(z)), _kin(len(z))
+    pairs = take(z, i) * take(z, j)
+    changes = jnp.stack([change[a] * z[b] + z[a] * change[b] for a, b in zip(i, j, strict=True)])
+    half = changes @ pairs.T
+    return _few_real_sums(z), jnp.column_stack([take(half + half.T, np.s_[:], kin), changes.sum(1)])
 
 
 @functools.lru_cache(maxsize=8)

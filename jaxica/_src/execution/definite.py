@@ -9,6 +9,7 @@ from jax import Array, lax
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
+from jaxica._src.execution.platforms import by_platform
 from jaxica._src.numerics.precision import own_settings
 from jaxica._src.types import Operator
 
@@ -31,6 +32,15 @@ def definite_solver(matrix: Array) -> Operator:
 
 def solve_definite(matrix: Array, b: Array) -> Array:
     return definite_solver(matrix)(b)
+
+
+def solve_vector(matrix: Array, b: Array) -> Array:
+    """The same for one vector in a loop. An accelerator then moves less without the inverse."""
+
+    def substituted(matrix: Array, b: Array) -> Array:
+        return jax.scipy.linalg.cho_solve((_cholesky(matrix), True), b)
+
+    return by_platform(solve_definite, substituted, matrix, b)
 
 
 def _cholesky(matrix: Array) -> Array:

@@ -84,7 +84,7 @@ def in_turns(
 
     `by_shares`, as on a CPU, a share of them advances until half are done, and waiting ones then take their
     places. On an accelerator, each launch and each answer has a price. So all advance until a share is left,
-    then those until a share of them is, and the last take several steps between answers.
+    then those until a share of them is, and once they are few they take several steps between answers.
     """
     together, active = partial(_together, unfinished, step, axis), unfinished(state, data)
     size, width = len(active), _share(len(active))
@@ -94,7 +94,7 @@ def in_turns(
         count = len(members[0])
         if _share(count) == count or not (count == size or (light and count == width >= _FILLING)):
             return together(members, data, 0, _STRIDE if light and count < size else 1)
-        members = together(members, data, _share(count))
+        members = together(members, data, _share(count), 1 if count == size else _STRIDE // 2)
         return _moved(_on_a_share(narrowing, axis, *_moved((members, data), axis, 0)), 0, axis)
 
     def turn(members: Members) -> Members:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import PyTree
 
-from jaxica._src.execution.definite import solve_definite
+from jaxica._src.execution.definite import solve_vector
 from jaxica._src.execution.loops import iterate, select
 from jaxica._src.numerics.linalg import add_diagonal
 from jaxica._src.numerics.precision import epsilon
@@ -19,7 +19,7 @@ def _damped(normal: Array | Operator, damping: Scalar, descent: Array) -> tuple[
     if callable(normal):
         move = krylov(lambda x: normal(x) + damping * x, descent, 1e-3, 100).x
     else:
-        move = solve_definite(add_diagonal(normal, damping), descent.ravel()).reshape(descent.shape)
+        move = solve_vector(add_diagonal(normal, damping), descent.ravel()).reshape(descent.shape)
     return move, (move * (descent + damping * move)).sum()
 
 

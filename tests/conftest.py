@@ -6,10 +6,11 @@ from pathlib import Path
 import jax
 import pytest
 
-gc.set_threshold(100_000)  # tracing makes many objects and little garbage
+gc.set_threshold(500_000)  # tracing makes many objects and little garbage
 
 # Compilation is most of a run. Subprocesses keep the default flags.
-FLAGS = "--xla_backend_optimization_level=0 "
+FLAGS = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes "
+FLAGS += "--xla_cpu_parallel_codegen_split_count=1 "
 FLAGS += "--xla_cpu_use_fusion_emitters=false " if jax.__version__.startswith("0.10.") else ""
 with pytest.MonkeyPatch.context() as patch:
     patch.setenv("XLA_FLAGS", FLAGS + os.environ.get("XLA_FLAGS", ""))
@@ -22,8 +23,14 @@ def compiled_once(tmp_path_factory):
     """Compilation is most of a run, so its workers and subprocesses share what they compile."""
     base = tmp_path_factory.getbasetemp()
     folder = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled")
-    jax.config.update("jax_compilation_cache_dir", folder)
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
+    settings = {
+        "jax_compilation_cache_dir": folder,
+        "jax_persistent_cache_min_compile_time_secs": 0.2,
+        "jax_traceback_in_locations_limit": 0,
+    }
+    for name, value in settings.items():
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)
 
 
 @pytest.fixture(autouse=True)

@@ -126,7 +126,8 @@ def test_gains_are_learnt_upstream_while_failed_members_add_no_gradient():
         misfit = jnp.where(mixture.ok, ((mixture.mixing - a) ** 2).sum((1, 2)), 0)
         return misfit.sum() / mixture.ok.sum(), mixture
 
-    step = jax.jit(jax.grad(loss, argnums=(0, 1), has_aux=True))
+    optimized = {"xla_backend_optimization_level": 1}  # it runs for longer than it compiles
+    step = jax.jit(jax.grad(loss, argnums=(0, 1), has_aux=True), compiler_options=optimized)
     logs, init, optimizer = (
         jnp.zeros(3, np.float32),
         np.tile(a, (512, 1, 1)).astype(np.float32),

@@ -28,8 +28,9 @@ def use_compilation_cache() -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit code."""
     options = parser().parse_args(argv)
-    gc.set_threshold(100_000)  # tracing makes many objects and little garbage
-    gc.freeze()
+    if argv is None:  # the process is the command's own. Tracing makes many objects and little garbage.
+        gc.set_threshold(100_000)
+        gc.freeze()
     try:
         use_compilation_cache()
         print(f"device: {device()}")

@@ -14,7 +14,7 @@ from jaxica._src.sound.tiles import KNEE, Tiles
 MAX_SOURCES = 32
 MARGINAL = 2  # a peak within this factor of chance, either way, does not overrule the caller
 _GAP = 10  # between the support of the weakest source and that of the next peak
-_WEAK = MARGINAL**2  # a coded recording must confirm a source of less support
+_WEAK = MARGINAL**2  # a source of less support must pass both the search and the check
 _CROWD = 3  # sources for each channel, from which one may never be heard alone
 _FADE = 10.0  # the squared distance over which a peak's claim on a tile fades
 _SHOULDER, _SPILL = np.radians(3), 0.05  # a codec's coarse panning spills this share of a peak's votes so far
@@ -97,14 +97,15 @@ def _checked(tiles: Tiles, found: np.ndarray, support: np.ndarray) -> tuple[np.n
         twins = [count + np.abs(found[count:] @ c).argmax() for c in columns[count:] if len(found) > count]
         rest = np.setdiff1d(np.arange(count, len(found)), twins)
         found, support = np.vstack([columns, found[rest]]), np.r_[support[:count], added, support[rest]]
-        if min(added) < MARGINAL:
+        if min(added) < _WEAK:
             doubt = "a source that is faint, or close to a louder one, is heard too little to be sure of"
-    elif clear and support[count - 1] < _WEAK and leftover.has_strays(tiles, columns):
-        allowance = tiles.masking[:, None, None] * np.eye(len(tiles.basis))
+    elif clear and (weakest := support[count - 1]) < _WEAK:
+        coded = leftover.has_strays(tiles, columns)
+        allowance = coded * tiles.masking[:, None, None] * np.eye(len(tiles.basis))
         masked = tiles._replace(covariance=tiles.covariance + allowance)
-        weakest = min(support[count - 1], leftover.support(columns[-1], columns[:-1], masked))
-        if weakest < MARGINAL:
-            support = np.r_[support[: count - 1], weakest, support[count:]]
+        confirmed = leftover.support(columns[-1], columns[:-1], masked)
+        if confirmed < MARGINAL or (coded and weakest < MARGINAL):
+            support = np.r_[support[: count - 1], min(weakest, confirmed), support[count:]]
             doubt = "one direction may be either a faint source or an artefact of lossy coding"
     order = np.argsort(-support, stable=True)
     return found[order], support[order], doubt

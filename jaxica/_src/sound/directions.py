@@ -99,14 +99,16 @@ def _checked(tiles: Tiles, found: np.ndarray, support: np.ndarray) -> tuple[np.n
         found, support = np.vstack([columns, found[rest]]), np.r_[support[:count], added, support[rest]]
         if min(added) < _WEAK:
             doubt = "a source that is faint, or close to a louder one, is heard too little to be sure of"
-    elif clear and (weakest := support[count - 1]) < _WEAK:
+    elif clear and (weakest := support[count - 1]) < max(_WEAK, support[0] / _GAP):
         coded = leftover.has_strays(tiles, columns)
         allowance = coded * tiles.masking[:, None, None] * np.eye(len(tiles.basis))
         masked = tiles._replace(covariance=tiles.covariance + allowance)
         confirmed = leftover.support(columns[-1], columns[:-1], masked)
         if confirmed < MARGINAL or (coded and weakest < MARGINAL):
             support = np.r_[support[: count - 1], min(weakest, confirmed), support[count:]]
-            doubt = "one direction may be either a faint source or an artefact of lossy coding"
+            doubt = (
+                "one direction may be a faint source, a hum that two share, or an artefact of lossy coding"
+            )
     order = np.argsort(-support, stable=True)
     return found[order], support[order], doubt
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-_UNROLLED = 24  # terms, up to which the compiler unrolls a sum and vectorizes the loop around it
+UNROLLED = 24  # terms, up to which the compiler unrolls a sum and vectorizes the loop around it
 
 
 def take(x: Array, *index: np.ndarray | Array | slice) -> Array:
@@ -88,7 +88,7 @@ def short_sum(x: Array, axis: int = 0) -> Array:
 def fused_sum(x: Array, axis: int) -> Array:
     """XLA would give a plain sum to a library, which writes out its terms, so this one subtracts."""
     n = x.shape[axis]
-    parts = [lax.slice_in_dim(x, i, min(i + _UNROLLED, n), axis=axis) for i in range(0, max(n, 1), _UNROLLED)]
+    parts = [lax.slice_in_dim(x, i, min(i + UNROLLED, n), axis=axis) for i in range(0, max(n, 1), UNROLLED)]
     zero = np.zeros((), x.dtype)
     return reduce(lax.add, (lax.reduce(p, zero, lambda a, b: lax.sub(b, lax.neg(a)), [axis]) for p in parts))
 

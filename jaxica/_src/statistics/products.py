@@ -22,6 +22,7 @@ from jaxica._src.execution.samples import (
     sum_over_samples,
 )
 from jaxica._src.numerics.linalg import (
+    UNROLLED,
     from_real_products,
     fused_sum,
     in_whole_vectors,
@@ -69,7 +70,7 @@ def _factors(n: int) -> np.ndarray:
 def _few_real_sums(z: Array) -> Array:
     """For a short block of very few rows, a loop over the distinct products beats a library's call."""
     n = len(z)
-    if n > 4 or z.shape[1] > 768:
+    if n > 4 or z.shape[1] > 16 * UNROLLED:
         return _real_sums(z)
     z = in_whole_vectors(z).reshape(n, -1, 16)
     factors, which = np.unique(np.sort(_factors(n), 0).reshape(4, -1), axis=1, return_inverse=True)

@@ -106,17 +106,19 @@ def mean_of(y: Samples, mask: Mask) -> Array:
 def _low_sums(origin: Array, y: Samples, mask: Mask) -> tuple[Array, Array]:
     """The sums of x and of `x x^T`, for the `real_rows` x of the samples less the `origin`."""
 
-    def sums(origin: Array, y: Samples, used: Mask) -> tuple[Array, Array]:
-        x = real_rows(centred(y, origin, used))
-        return x.sum(1), x @ x.T
+    n = len(real_rows(origin))
 
-    def fused(origin: Array, y: Samples, used: Mask) -> tuple[Array, Array]:
-        totals = reduced_sums(lambda x: [*x, *pair_products(x)], _centred_rows(y, origin, used))
-        n = len(real_rows(origin))
-        return totals[:n], take(totals, n + positions(n))
+    def sums(origin: Array, y: Samples, used: Mask) -> Array:
+        x = real_rows(centred(y, origin, used))
+        # As a matrix, the product may take the layout of `eigh`, which XLA's fast kernels refuse.
+        return jnp.concatenate([x.sum(1), take(x @ x.T, *np.triu_indices(n))])
+
+    def fused(origin: Array, y: Samples, used: Mask) -> Array:
+        return reduced_sums(lambda x: [*x, *pair_products(x)], _centred_rows(y, origin, used))
 
     chunked = partial(sum_over_samples, sums, length=cached_length(len(y)))
-    return by_platform(chunked, fused if few_rows(y) else chunked, origin, y, mask)
+    totals = by_platform(chunked, fused if few_rows(y) else chunked, origin, y, mask)
+    return totals[:n], take(totals, n + positions(n))
 
 
 def _grid(y: Samples, mask: Mask) -> Array:

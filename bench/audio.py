@@ -199,6 +199,17 @@ def faint(data: Path, trials: int) -> None:
         print(f"| {count} | {level} | {' | '.join(cells)} |", flush=True)
 
 
+def brief(data: Path, trials: int) -> None:
+    """Two to four talkers, panned at least 12 degrees apart, coded and counted."""
+    print("| seconds | right and ok | not ok | wrong but ok |\n|---|---|---|---|")
+    for seconds in 1, 2, 2.5, 3, 5:
+        rng, verdicts = np.random.default_rng(int(10 * seconds)), []
+        for count, subtype, _ in itertools.product((2, 3, 4), ("MPEG_LAYER_III", "VORBIS"), range(trials)):
+            y = spread(rng, count, 12) @ excerpts(data, rng, count)[:, : int(seconds * RATE)]
+            verdicts.append(verdict(coded(y, subtype), count))
+        print(f"| {seconds} | {' | '.join(map(str, np.bincount(verdicts, minlength=3)))} |", flush=True)
+
+
 def speed(data: Path, _: int) -> None:
     print("Seconds for 3 s of sound, with process CPU seconds in brackets. The first call compiles it all.")
     print("| channels, sources | hertz | first call | second call |\n|---|---|---|---|")
@@ -216,7 +227,8 @@ def speed(data: Path, _: int) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (sisec, cocktail, speech, codecs, rooms, crowds, faint, speed)}
+    ordered = sisec, cocktail, speech, codecs, rooms, crowds, faint, brief, speed
+    parts = {part.__name__: part for part in ordered}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts)[:-1], metavar="PART", help=", ".join(parts))
     parser.add_argument("--trials", type=int, default=10, help="speech mixtures in each row")

@@ -243,6 +243,15 @@ def test_a_barely_heard_source_is_reported():
     warned(panned(15, 35, 68) * [1, 1, 0.03] @ breathy(3, 0), "auto", "faint, or close to a louder one")
 
 
+@pytest.mark.parametrize("silence", [0, 5])
+def test_a_brief_sound_is_not_counted_but_its_count_can_be_given(silence):
+    mixing = panned(15, 45, 80)
+    y = np.pad(mixing @ voices(3, seconds=1.5), [(0, 0), (0, silence * 16000)])
+    warned(y, "auto", "may never be heard alone")
+    result = audio.separate(y, 3)
+    assert result.ok and error(mixing, result) < 1
+
+
 def test_a_pause_that_loses_a_channel_is_no_source():
     """What a coarse MP3 does to a source near an axis."""
     mixing, pause = panned(60, 81), np.arange(S.shape[1]) > 3 * 16000

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxica._src.sound import fit, leftover, peaks
+from jaxica._src.sound.recording import FRAME_SECONDS
 from jaxica._src.sound.tiles import KNEE, Tiles
 
 MAX_SOURCES = 32
@@ -16,6 +17,7 @@ MARGINAL = 2  # a peak within this factor of chance, either way, does not overru
 _GAP = 10  # between the support of the weakest source and that of the next peak
 _WEAK = MARGINAL**2  # a source of less support must pass both the search and the check
 _CROWD = 3  # sources for each channel, from which one may never be heard alone
+_BRIEF = 2.5  # seconds of sound, under which a talker often pauses or is covered throughout
 _FADE = 10.0  # the squared distance over which a peak's claim on a tile fades
 _SHOULDER, _SPILL = np.radians(3), 0.05  # a codec's coarse panning spills this share of a peak's votes so far
 
@@ -118,6 +120,8 @@ def find(tiles: Tiles, at_least: int) -> Directions:
     count, clear = _count(support, len(tiles.basis))
     if not (clear or doubt):
         doubt = "the weakest source hardly stands out from what is left, as in a crowd or after coarse coding"
+    if FRAME_SECONDS * len(np.unique(tiles.time[tiles.impurity < peaks.PURE])) < _BRIEF:
+        doubt = f"in under {_BRIEF} s of sound, a source may never be heard alone"
     found = found[: max(at_least, count)]
     owned = peaks.owned(found, tiles)
     measured = [peaks.measured(peak, tiles, own) for peak, own in zip(found, owned, strict=True)]

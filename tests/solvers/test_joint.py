@@ -28,7 +28,7 @@ def test_every_solver_finds_the_basis(solver, n, complex):
     result = jaxica.joint_diagonalize(matrices, solver=solver)
     assert result.ok
     assert problems.degrees(q, result.basis).max() < 0.005
-    np.testing.assert_allclose(result.basis.conj().T @ result.basis, np.eye(n), atol=1e-5)
+    np.testing.assert_allclose(np.conj(result.basis).T @ np.asarray(result.basis), np.eye(n), atol=1e-5)
 
 
 def test_noisy_degenerate_and_broken_sets_in_one_batch():

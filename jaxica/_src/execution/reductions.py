@@ -13,6 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxica._src.execution.platforms import by_platform
+from jaxica._src.numerics.linalg import fused_sum, in_whole_vectors
 from jaxica._src.types import Samples
 
 Terms = Callable[[Sequence[Array]], list[Array]]
@@ -47,9 +49,7 @@ def _one_pass(terms: Terms, rows: list[Array], part: slice) -> list[Array]:
     return [first + 0 * sum(element[:n]), *rest]
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def reduced_sums(terms: Terms, rows: list[Array]) -> Array:
-    """The sums of the `terms(rows)` over the last axis, along a new one. They must vanish with the rows."""
+def _in_passes(terms: Terms, rows: list[Array]) -> Array:
     count = len(jax.eval_shape(terms, rows))
     edges = np.linspace(0, count, -(-count // _AT_ONCE) + 1).astype(int)
     return jnp.stack(
@@ -57,7 +57,19 @@ def reduced_sums(terms: Terms, rows: list[Array]) -> Array:
     )
 
 
-@reduced_sums.defjvp
-def _reduced_sums_jvp(terms: Terms, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+def _folded(terms: Terms, rows: list[Array]) -> Array:
+    """For a CPU, where a short sum fuses with its terms."""
+    rows = [in_whole_vectors(x).reshape(*x.shape[:-1], 16, -1) for x in rows]
+    return jnp.moveaxis(jnp.stack([fused_sum(x, x.ndim - 2) for x in terms(rows)]).sum(-1), 0, -1)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def row_sums(terms: Terms, rows: list[Array]) -> Array:
+    """The sums of the `terms(rows)` over the last axis, along a new one. They must vanish with the rows."""
+    return by_platform(partial(_folded, terms), partial(_in_passes, terms), rows)
+
+
+@row_sums.defjvp
+def _row_sums_jvp(terms: Terms, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     changes = jax.jvp(terms, primals, tangents)[1]
-    return reduced_sums(terms, *primals), jnp.stack([x.sum(-1) for x in changes], -1)
+    return row_sums(terms, *primals), jnp.stack([x.sum(-1) for x in changes], -1)

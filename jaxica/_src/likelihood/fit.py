@@ -33,10 +33,9 @@ _GEOMETRY = Geometry(
 def _climb(problem: Problem) -> tuple[Point, Flag]:
     """Float64 goes on from where float32 would stop, and returns there if it finds no exact zero."""
     origin, radius = problem.origin()[0], jnp.sqrt(problem.n_samples())
-    each_pass = partial(evaluate, problem=problem)
 
     def stage(x: Array, stop: Any) -> tuple[Array, tuple[Point, Flag]]:
-        point, _, converged = ascend(each_pass, _GEOMETRY, x, radius, stop[0] * x.size, stop[1])
+        point, _, converged = ascend(evaluate, _GEOMETRY, x, problem, radius, stop[0] * x.size, stop[1])
         return point.x, (point, converged)
 
     stops = [_SETTLED] if epsilon(origin) > 1e-10 else [_SETTLED, _EXACT]

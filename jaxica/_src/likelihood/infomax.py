@@ -10,18 +10,18 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, Inexact
 
+from jaxica._src.execution.loops import iterate
+from jaxica._src.execution.reductions import row_sums
 from jaxica._src.execution.samples import cached_length, sum_over_samples
 from jaxica._src.likelihood.scores import Scores, Sources, learn, score
 from jaxica._src.numerics.linalg import (
     add_diagonal,
-    folded,
     from_real_rows,
     inner,
     nonzero,
     norm,
     off_diagonal,
     real_rows,
-    row_sums,
     squared,
     transformed,
     unit_columns,
@@ -116,18 +116,18 @@ def rough_unmixing(white: White, pseudo: Square, w: Basis) -> Basis:
         s = transformed(w, z if used is None else z * used)
         size = jnp.sqrt(squared(s)) if complex else jnp.abs(s)
         mirrored = (s * s / nonzero(size)).sum(1) / 2 if complex else 0 * w[0]
-        slope = (1.5 if complex else 2) * row_sums([folded(size)])[0]
+        slope = (1.5 if complex else 2) * row_sums(list, [size])[:, 0]
         return inner(s * size, z), slope, mirrored
 
-    def at_a_saddle(w: Basis) -> Flag:
+    def at_a_saddle(w: Basis, white: White, pseudo: Square) -> Flag:
         """Two equal blends of two sources share their kurtosis, where two separate sources share none."""
         powers, related = squared(transformed(w, white.z)), squared(w @ pseudo @ w.T)
         shared = add_diagonal(powers @ powers.T / white.n_samples - 1 - related, -1)
         blended = 2 * shared * shared.diagonal() > shared.diagonal() ** 2
         return off_diagonal(blended & blended.T & (shared**2 * white.n_samples > _BLEND)).any()
 
-    def step(state: tuple[Basis, Count, Flag]) -> tuple[Basis, Count, Flag]:
-        w, steps, _ = state
+    def step(state: tuple[Basis, Count, Flag], data: tuple[White, Square]) -> tuple[Basis, Count, Flag]:
+        (w, steps, _), (white, pseudo) = state, data
         pull, slope, mirrored = sum_over_samples(sums, w, white.z, None, cached_length(len(w)))
         pull = (pull - slope[:, None] * w - mirrored[:, None] * (w @ pseudo).conj()) / white.n_samples
         along = (pull * w.conj()).sum(1, keepdims=True).real
@@ -137,10 +137,10 @@ def rough_unmixing(white: White, pseudo: Square, w: Basis) -> Basis:
             jnp.where(along < 0, -pull, pull) + (inertia + 0.01 * jnp.abs(along).max()) * w
         )  # no row may vanish
         moving = 1 - squared((new * w.conj()).sum(1)).min() > _ROUGH_TURN**2
-        return new, steps + 1, lax.cond(moving, lambda _: jnp.array(True), at_a_saddle, new)
+        return new, steps + 1, lax.cond(moving, lambda *_: jnp.array(True), at_a_saddle, new, *data)
 
     state = _orthogonal(w), jnp.array(0), jnp.array(True)
-    return lax.while_loop(lambda s: (s[1] < _ROUGH_STEPS + len(w) // 4) & s[2], step, state)[0]
+    return iterate(lambda s: (s[1] < _ROUGH_STEPS + len(w) // 4) & s[2], step, state, (white, pseudo))[0]
 
 
 def _matrix(step: Array, w: Basis) -> Basis:
@@ -155,17 +155,24 @@ def _gradient(sums: Sums) -> Array:
     return real_rows(off_diagonal(sums.gradient)).ravel()
 
 
-def _geometry(count: Scalar) -> Geometry:
-    def length(pairs: Pairs, step: Array) -> Scalar:
-        """By the source that moves most, in widths of its sharpest feature."""
-        rows = pairs.plain.diagonal() * squared(_matrix(step, pairs.mirrored)).sum(1)
-        return jnp.sqrt(count * len(rows) * rows.max())
+def _newton(curvature: tuple[Pairs, Scalar], gradient: Array) -> Array:
+    pairs, count = curvature
+    return real_rows(pairs.solve(_matrix(gradient, pairs.mirrored))).ravel() / count
 
-    return Geometry(
-        move=_move,
-        solve=lambda pairs, g: real_rows(pairs.solve(_matrix(g, pairs.mirrored))).ravel() / count,
-        length=length,
-    )
+
+def _length(curvature: tuple[Pairs, Scalar], step: Array) -> Scalar:
+    """By the source that moves most, in widths of its sharpest feature."""
+    pairs, count = curvature
+    rows = pairs.plain.diagonal() * squared(_matrix(step, pairs.mirrored)).sum(1)
+    return jnp.sqrt(count * len(rows) * rows.max())
+
+
+def _evaluate(w: Basis, white: White) -> Point:
+    sums, scores = _means(w, white)
+    pairs = sums.pairs(scores)
+    # Until a pair is apart, a sharp score misses its samples and the measured curvature is too low.
+    safe = pairs._replace(plain=jnp.maximum(pairs.plain, scores.information[:, None] / 4)).definite(_LEAST)
+    return Point(w, white.n_samples * _gradient(sums), (safe, white.n_samples), (scores, pairs))
 
 
 def _stationary(step: Array, parameters: tuple[Basis, White, Pairs]) -> Array:
@@ -192,20 +199,10 @@ class Fitted(NamedTuple):
 
 
 def fit_infomax(white: White, start: Basis) -> Fitted:
-    fixed, geometry = lax.stop_gradient(white), _geometry(lax.stop_gradient(white.n_samples))
-
-    def evaluate(w: Basis) -> Point:
-        sums, scores = _means(w, fixed)
-        pairs = sums.pairs(scores)
-        # Until a pair is apart, a sharp score misses its samples and the measured curvature is too low.
-        safe = pairs._replace(plain=jnp.maximum(pairs.plain, scores.information[:, None] / 4)).definite(
-            _LEAST
-        )
-        return Point(w, fixed.n_samples * _gradient(sums), safe, (scores, pairs))
-
+    fixed, geometry = lax.stop_gradient(white), Geometry(_move, _newton, _length)
     tolerance = real_rows(start).size * (_SINGLE if epsilon(start) > 1e-10 else _DOUBLE)
     radius = _RADIUS * jnp.sqrt(fixed.n_samples * len(start))
-    point, last_step, converged = ascend(evaluate, geometry, start, radius, tolerance, _PASSES)
+    point, last_step, converged = ascend(_evaluate, geometry, start, fixed, radius, tolerance, _PASSES)
     w = _move(point.x, jnp.where(converged, last_step, 0))
-    step = implicit_root(_stationary, jnp.zeros_like(last_step), (w, white, point.curvature), _solve)
+    step = implicit_root(_stationary, jnp.zeros_like(last_step), (w, white, point.curvature[0]), _solve)
     return Fitted(_move(w, step), point.note[0], point.note[1], converged)

@@ -5,6 +5,7 @@ needs no density. Sources have unit variance. For complex ones, f' is the deriva
 """
 
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -14,8 +15,9 @@ from jax import Array
 from jaxtyping import Float, Inexact
 
 from jaxica._src.execution.definite import solve_definite
+from jaxica._src.execution.reductions import row_sums
 from jaxica._src.execution.samples import cached_length, sum_over_samples
-from jaxica._src.numerics.linalg import add_diagonal, folded, row_sums, squared
+from jaxica._src.numerics.linalg import add_diagonal, squared
 from jaxica._src.types import Mask, PerSource, Scalar
 
 Sources = Inexact[Array, "R T"]
@@ -69,18 +71,30 @@ def _last(s: Sources, pseudo: Array) -> tuple[Sources, Float[Array, "R T"] | flo
     return gains[3], 2 * s * derivatives[3]
 
 
+def _even_terms(rows: Sequence[Array]) -> list[Array]:
+    """From `|s|^2`, and the `_last` function's products with s and with itself."""
+    u, crossed, own = rows
+    return [*(crossed * gain for gain in _gains(u)[0]), own, *_terms(u)]
+
+
+def _real_terms(rows: Sequence[Array]) -> list:
+    (s,) = rows
+    last, slope = _last(s, s)
+    odd = [s * gain for gain in _gains(s * s)[0][1:]]
+    return [*_even_terms([s * s, last * s, last * last]), *odd, last, slope]
+
+
 def learn(s: Sources, count: Scalar) -> Scores:
     """From `count` samples. Any others are zero."""
     complex, n = jnp.iscomplexobj(s), N_FUNCTIONS - 1
     pseudo = (s * s).sum(1, keepdims=True) / count if complex else jnp.ones_like(s[:, :1])
 
     def sums(pseudo: Array, s: Sources, used: Mask) -> Array:
-        s = folded(s if used is None else s * used)
-        (last, slope), u = _last(s, pseudo[..., None]), squared(s)
-        gains = _gains(u)[0]
-        crossed = [(last.conj() * s).real * gain for gain in gains]
-        odd = [] if complex else [*(s * gain for gain in gains[1:]), last, slope]
-        return row_sums([*crossed, squared(last), *_terms(u), *odd])
+        s = s if used is None else s * used
+        if not complex:
+            return row_sums(_real_terms, [s])
+        last = _last(s, pseudo)[0]
+        return row_sums(_even_terms, [squared(s), (last.conj() * s).real, squared(last)])
 
     def solve(sums: Array) -> tuple[Array, Scalar, Scalar]:
         identities = _identities(complex).astype(sums.dtype)
@@ -95,7 +109,7 @@ def learn(s: Sources, count: Scalar) -> Scores:
         return weights, weights @ means, weights @ slopes
 
     totals = sum_over_samples(sums, pseudo, s, None, cached_length(len(s)))
-    weights, offset, information = jax.vmap(solve, 1)(totals / count)
+    weights, offset, information = jax.vmap(solve)(totals / count)
     return Scores(weights.T[..., None], offset[:, None], pseudo, information)
 
 

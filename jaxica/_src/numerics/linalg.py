@@ -2,7 +2,6 @@
 
 from functools import reduce
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -96,20 +95,6 @@ def fused_sum(x: Array, axis: int) -> Array:
 def in_whole_vectors(x: Array) -> Array:
     """With zeros up to a multiple of 16 along the last axis, so that a loop over it has no slow remainder."""
     return jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -x.shape[-1] % 16)])
-
-
-def folded(x: Array) -> Array:
-    """`(..., T)` as `(..., 16, T / 16)` with zeros to fill it, so that `row_sums` can fuse with its terms."""
-    return in_whole_vectors(x).reshape(*x.shape[:-1], 16, -1)
-
-
-@jax.custom_jvp
-def row_sums(terms: list[Array]) -> Array:
-    """The sums over the last two axes of `folded` terms, stacked."""
-    return jnp.stack([fused_sum(x, x.ndim - 2) for x in terms]).sum(-1)
-
-
-row_sums.defjvp(lambda terms, changes: (row_sums(*terms), jnp.stack([x.sum((-2, -1)) for x in changes[0]])))
 
 
 def product(a: Array, b: Array) -> Array:

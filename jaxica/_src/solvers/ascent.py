@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jaxtyping import PyTree
 
-from jaxica._src.execution.loops import select, zeros_like_result
+from jaxica._src.execution.loops import iterate, select, zeros_like_result
 from jaxica._src.numerics.linalg import add_diagonal, nonzero
 from jaxica._src.numerics.precision import epsilon
 from jaxica._src.solvers.krylov import krylov
@@ -47,6 +47,7 @@ class _State(NamedTuple):
     length: Scalar
     reach: Scalar
     secants: Array  # (2, MEMORY, size): steps of unit length, and how each lowered the gradient
+    unfinished: Flag
 
 
 def _propose(solve: Operator, gradient: Array, secants: Array) -> Array:
@@ -61,9 +62,10 @@ def _propose(solve: Operator, gradient: Array, secants: Array) -> Array:
 
 
 def ascend(
-    evaluate: Callable[[Array], Point],
+    evaluate: Callable[[Array, PyTree], Point],
     geometry: Geometry,
     x: Array,
+    data: PyTree,
     radius: Scalar,
     tolerance: float,
     limit: int,
@@ -71,9 +73,10 @@ def ascend(
     """The last point, the step from it, and whether its decrement `gradient @ solve(gradient)` came within
     `tolerance` in `limit` evaluations. If none of them was finite, it is `x` with zeros."""
 
-    def advance(state: _State) -> _State:
-        passes, point, _, step, length, reach, secants = state
-        trial = evaluate(geometry.move(point.x, step))
+    def advance(state: _State, constants: PyTree) -> _State:
+        passes, point, _, step, length, reach, secants, _ = state
+        data, radius, tolerance, limit = constants
+        trial = evaluate(geometry.move(point.x, step), data)
         finite = jnp.isfinite(sum(leaf.sum() for leaf in jax.tree.leaves(trial)))
         # The trapezoid rule stands in for the objective. Steps under unit length are too short to mislead.
         accept = finite & (((point.gradient + trial.gradient) @ step > 0) | (length < 1))
@@ -87,14 +90,17 @@ def ascend(
         step, decrement = _propose(solve, point.gradient, secants), point.gradient @ solve(point.gradient)
         length = geometry.length(point.curvature, step)
         step *= jnp.minimum(1, reach / length)
-        return _State(passes + 1, point, decrement, step, jnp.minimum(length, reach), reach, secants)
+        again = (passes + 1 < limit) & (decrement > tolerance)
+        return _State(passes + 1, point, decrement, step, jnp.minimum(length, reach), reach, secants, again)
 
     evaluate = jax.jit(evaluate)  # traced once
-    blank = zeros_like_result(evaluate, x)
+    blank = zeros_like_result(evaluate, x, data)
     zero, secants = jnp.zeros_like(radius), jnp.zeros((2, MEMORY, blank.gradient.size), radius.dtype)
     unknown = blank._replace(x=x, gradient=blank.gradient + jnp.nan)
-    state = _State(jnp.zeros((), int), unknown, zero + jnp.inf, blank.gradient, zero, radius, secants)
-    state = lax.while_loop(lambda s: (s.passes < limit) & (s.decrement > tolerance), advance, state)
+    state = _State(
+        jnp.zeros((), int), unknown, zero + jnp.inf, blank.gradient, zero, radius, secants, jnp.array(True)
+    )
+    state = iterate(lambda s: s.unfinished, advance, state, (data, radius, tolerance, limit))
     return state.point, state.step, state.decrement <= tolerance
 
 

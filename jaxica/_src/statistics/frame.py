@@ -9,7 +9,7 @@ from jax import Array, lax
 from jaxtyping import Float, Inexact
 
 from jaxica._src.execution.platforms import by_platform
-from jaxica._src.execution.reductions import few_rows, pair_products, reduced_sums
+from jaxica._src.execution.reductions import few_rows, pair_products, row_sums
 from jaxica._src.execution.samples import cached_length, every, sum_over_samples
 from jaxica._src.numerics.linalg import (
     from_real_products,
@@ -114,7 +114,7 @@ def _low_sums(origin: Array, y: Samples, mask: Mask) -> tuple[Array, Array]:
         return jnp.concatenate([x.sum(1), take(x @ x.T, *np.triu_indices(n))])
 
     def fused(origin: Array, y: Samples, used: Mask) -> Array:
-        return reduced_sums(lambda x: [*x, *pair_products(x)], _centred_rows(y, origin, used))
+        return row_sums(lambda x: [*x, *pair_products(x)], _centred_rows(y, origin, used))
 
     chunked = partial(sum_over_samples, sums, length=cached_length(len(y)))
     totals = by_platform(chunked, fused if few_rows(y) else chunked, origin, y, mask)

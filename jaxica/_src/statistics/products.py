@@ -12,7 +12,7 @@ from jax import Array
 from jaxtyping import Float, Inexact
 
 from jaxica._src.execution.platforms import by_platform
-from jaxica._src.execution.reductions import MOST_SUMS, few_rows, pair_products, reduced_sums
+from jaxica._src.execution.reductions import MOST_SUMS, few_rows, pair_products, row_sums
 from jaxica._src.execution.samples import (
     N_BLOCKS,
     cached_length,
@@ -170,7 +170,7 @@ def _fused_sums(found: Survey, y: Samples, mask: Mask, *, affine: bool, blocks: 
             ]
         return [pairs[a] * pairs[b] for a, b in wanted.tolist()] + second
 
-    sums = reduced_sums(terms, rows)
+    sums = row_sums(terms, rows)
     weight = 1 if complex else np.outer(*[triangle(n)[2]] * 2)
     second = from_real_products(sums[..., len(wanted) + positions(n * (1 + complex))], y)
     return Products(*second, sums[..., which] * jnp.asarray(weight, sums.dtype), used.sum(-1))

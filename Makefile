@@ -2,23 +2,18 @@ PYTHON ?= python3
 VENV ?= .venv
 CUDA ?= cuda
 BIN = $(VENV)/bin
+PYTEST = OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test newest newest-venv lint bench bench-gpu
+.PHONY: demo test test-all lint bench bench-gpu
 
 demo: $(VENV)/core
 	$(BIN)/jaxica demo
 
 test: $(VENV)/dev
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal -m "not slow"
+	$(PYTEST) -m "not slow"
 
-# The newest JAX needs a newer Python than the oldest that the project supports.
-newest-venv: $(VENV)/dev
-	$(BIN)/uv venv -q --clear --seed --python "$$(ls -d $${PYENV_ROOT:-$$HOME/.pyenv}/versions/3.1[2-9].*/bin/python 2>/dev/null | tail -1 | grep . || echo '>=3.12')" $(VENV)/newest
-	$(VENV)/newest/bin/pip install -q --no-compile -e ".[cores]" flatbuffers pytest pytest-timeout pytest-xdist scipy
-
-newest: newest-venv
-	OPENBLAS_NUM_THREADS=1 $(VENV)/newest/bin/pytest -q -n auto --maxprocesses 8 --dist worksteal \
-		tests/execution tests/api/test_derivatives.py "tests/test_docs.py::test_examples_run[README.md]"
+test-all: $(VENV)/dev
+	$(PYTEST)
 
 lint: $(VENV)/dev
 	$(BIN)/ruff check .

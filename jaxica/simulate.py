@@ -22,7 +22,7 @@ __all__ = [
     "steering",
 ]
 
-Shape = tuple[int, ...]
+type Shape = tuple[int, ...]
 
 
 def _levels(count: int) -> Callable[[Array, Shape], Array]:

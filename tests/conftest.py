@@ -11,7 +11,6 @@ gc.set_threshold(500_000)  # tracing makes many objects and little garbage
 # Compilation is most of a run. Subprocesses keep the default flags.
 FLAGS = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes "
 FLAGS += "--xla_cpu_parallel_codegen_split_count=1 "
-FLAGS += "--xla_cpu_use_fusion_emitters=false " if jax.__version__.startswith("0.10.") else ""
 with pytest.MonkeyPatch.context() as patch:
     patch.setenv("XLA_FLAGS", FLAGS + os.environ.get("XLA_FLAGS", ""))
     jax.devices()

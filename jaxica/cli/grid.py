@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from jaxica.cli.recording import TIME_NAME
 
-Row = tuple[int, list[str]]
+type Row = tuple[int, list[str]]
 """A line's number and its cells."""
 
 MISSING = re.compile(r"(?i)|nan?|n/a|null|none|[-–—?.]+|#(n/a|name\?|[a-z/0]+!)|[+-]?inf(inity)?")

@@ -7,7 +7,7 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-Writer = Callable[[BinaryIO], object]
+type Writer = Callable[[BinaryIO], object]
 
 # "T" alone is often a temperature, and "T3" an electrode.
 TIME_NAME = re.compile(

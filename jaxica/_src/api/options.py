@@ -21,9 +21,9 @@ from jaxica._src.solvers.joint import SolverChoice
 from jaxica._src.statistics.tiles import Tiles
 from jaxica._src.types import AnyArray
 
-Method = Literal["auto", "phi", "psi", "gamma", "jade", "infomax"]
-Refine = Literal["auto", "cumulant", "likelihood"] | None
-Kind = Literal["cumulant", "spectra", "envelopes"] | Tiles
+type Method = Literal["auto", "phi", "psi", "gamma", "jade", "infomax"]
+type Refine = Literal["auto", "cumulant", "likelihood"] | None
+type Kind = Literal["cumulant", "spectra", "envelopes"] | Tiles
 
 
 def check_solver(solver: SolverChoice) -> None:

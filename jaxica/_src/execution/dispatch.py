@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Hashable
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -17,8 +17,7 @@ from jaxica._src.execution.threads import n_workers
 from jaxica._src.execution.tiles import tiled
 from jaxica._src.numerics.precision import own_settings
 
-T = TypeVar("T")
-Options = tuple[tuple[str, Hashable], ...]
+type Options = tuple[tuple[str, Hashable], ...]
 
 _LONG_JOB = 2**18  # numbers in an argument
 
@@ -27,7 +26,9 @@ def is_traced(*trees: PyTree) -> bool:
     return any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(trees))
 
 
-def _mapped(kernel: Callable[..., T], options: Options, depth: int, layout: Layout | None, args: PyTree) -> T:
+def _mapped[T](
+    kernel: Callable[..., T], options: Options, depth: int, layout: Layout | None, args: PyTree
+) -> T:
     function: Callable[..., T] = partial(tiled, partial(kernel, **dict(options)))
     for _ in range(depth):
         function = jax.vmap(function)
@@ -46,7 +47,7 @@ _on_one_core = jax.jit(
 )
 
 
-def _awaited(result: T) -> T:
+def _awaited[T](result: T) -> T:
     """JAX's own wait does not hear an interrupt."""
     began = time.perf_counter()
     while not jax.tree.leaves(result)[0].is_ready():
@@ -55,7 +56,7 @@ def _awaited(result: T) -> T:
 
 
 @own_settings
-def over_batch(kernel: Callable[..., T], batch: tuple[int, ...], *args: PyTree, **options: Hashable) -> T:
+def over_batch[T](kernel: Callable[..., T], batch: tuple[int, ...], *args: PyTree, **options: Hashable) -> T:
     """`kernel(*member, **options)` for each member of `args`, whose arrays begin with the `batch` axes."""
     leaves, total, depth = jax.tree.leaves(args), math.prod(batch), len(batch)
     layout, workers = layout_of(max(leaves, key=np.size), depth), n_workers()

@@ -2,15 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import TypeVar
 
 import jax
 import numpy as np
 from jaxtyping import PyTree
 
 from jaxica._src.types import AnyArray
-
-T = TypeVar("T")
 
 LONG = 2**27  # bytes of one recording above which it is read in parts
 
@@ -38,7 +35,7 @@ def bucketed(y: np.ndarray, mask: np.ndarray | None = None) -> tuple[np.ndarray,
     return _padded(y, (*batch, n_sensors, length)), _padded(mask, (*batch, length))
 
 
-def joined(batches: Sequence[T]) -> T:
+def joined[T](batches: Sequence[T]) -> T:
     """One batch of them all, with zeros where the members of some are smaller."""
 
     def concatenate(*parts: np.ndarray) -> np.ndarray:
@@ -48,7 +45,7 @@ def joined(batches: Sequence[T]) -> T:
     return jax.tree.map(concatenate, *batches)
 
 
-def by_count(function: Callable[..., T], counts: np.ndarray, *args: PyTree) -> T:
+def by_count[T](function: Callable[..., T], counts: np.ndarray, *args: PyTree) -> T:
     """`function(count, *members)` on each group of equal count. `args` begin with the axes of `counts`."""
     flat = counts.ravel()
     members = jax.tree.map(lambda x: np.asarray(x).reshape(flat.size, *x.shape[counts.ndim :]), args)

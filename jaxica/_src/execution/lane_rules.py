@@ -7,7 +7,7 @@ A rule takes the equation, the number of members and the operands, of which at l
 import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from typing import TypeAlias, cast
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -17,9 +17,9 @@ from jaxtyping import PyTree
 
 from jaxica._src.numerics.linalg import fused_sum
 
-Equation: TypeAlias = core.JaxprEqn
-Variable: TypeAlias = core.Var | core.Literal
-Rule: TypeAlias = Callable[..., PyTree]
+type Equation = core.JaxprEqn
+type Variable = core.Var | core.Literal
+type Rule = Callable[..., PyTree]
 
 _REUSED = 1500  # products in a matrix product, from which its factors are computed beforehand
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +11,7 @@ from jaxtyping import PyTree
 from jaxica._src.numerics.linalg import take
 from jaxica._src.numerics.precision import own_settings
 
-T = TypeVar("T")
-Members = tuple[Array, PyTree]  # which are unfinished, and the state
+type Members = tuple[Array, PyTree]  # which are unfinished, and the state
 
 _SHARE, _WIDTH = 8, 32  # a batched loop advances one member in 8 at a time, in multiples of 32
 _LIGHT = 1000  # numbers in a member whose step costs an accelerator little more than its launches
@@ -21,17 +19,17 @@ _FILLING, _STRIDE = 4096, 6  # such members that fill it, and their steps betwee
 _VALID: dict = {"mode": "promise_in_bounds", "wrap_negative_indices": False, "unique_indices": True}
 
 
-def select(condition: Array, first: T, second: T) -> T:
+def select[T](condition: Array, first: T, second: T) -> T:
     """`jnp.where` on whole pytrees."""
     return jax.tree.map(partial(jnp.where, condition), first, second)
 
 
-def zeros_like_result(function: Callable[..., T], *args: PyTree) -> T:
+def zeros_like_result[T](function: Callable[..., T], *args: PyTree) -> T:
     """What a loop starts from, so that the function is compiled only inside it."""
     return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(function, *args))
 
 
-def _together(
+def _together[T](
     unfinished: Callable[[T, PyTree], Array],
     step: Callable[[T, PyTree], T],
     axis: int,
@@ -71,7 +69,7 @@ def _share(size: int) -> int:
     return min(size, _WIDTH * max(size // (_SHARE * _WIDTH), 1))
 
 
-def in_turns(
+def in_turns[T](
     unfinished: Callable[[T, PyTree], Array],
     step: Callable[[T, PyTree], T],
     state: T,
@@ -109,7 +107,7 @@ def in_turns(
     return _moved(lax.while_loop(lambda members: members[0].any(), turn, members)[1], 0, axis)
 
 
-def iterate(
+def iterate[T](
     unfinished: Callable[[T], Array],
     step: Callable[[T, PyTree], T],
     state: T,
@@ -140,7 +138,7 @@ def iterate(
     return loop(*jax.tree.map(lambda x: lax.stop_gradient(jnp.asarray(x, jnp.result_type(x))), (state, data)))
 
 
-def only_if(needed: Array, step: Callable[[T, PyTree], T], state: T, data: PyTree) -> T:
+def only_if[T](needed: Array, step: Callable[[T, PyTree], T], state: T, data: PyTree) -> T:
     """One `step` where it is `needed`. Unlike `lax.cond`, the other members of a batch do not pay for it."""
     return iterate(
         lambda s: s[0], lambda s, d: (jnp.array(False), step(s[1], d)), (needed, state), data, rare=True

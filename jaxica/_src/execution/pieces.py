@@ -7,7 +7,6 @@ on as many pieces as it has cores. An accelerator receives one piece while it wo
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -19,8 +18,6 @@ from jaxica._src.execution.schedule import LANES_FROM, LANES_TILE
 from jaxica._src.execution.threads import n_workers, serial_blas
 from jaxica._src.numerics.precision import own_settings
 from jaxica._src.types import AnyArray
-
-T = TypeVar("T")
 
 
 def piece_size(total: int, n_bytes: int, cores: int) -> int:
@@ -38,7 +35,7 @@ def piece_size(total: int, n_bytes: int, cores: int) -> int:
     return step * -(-even // step)
 
 
-def in_pieces(function: Callable[[PyTree], T], batch: tuple[int, ...], args: PyTree, size: int) -> T:
+def in_pieces[T](function: Callable[[PyTree], T], batch: tuple[int, ...], args: PyTree, size: int) -> T:
     """The results of `function` on each `size` members of `args`, which it gets along one axis."""
     total, x64, device, on_cpu = math.prod(batch), jax.enable_x64.value, jax.default_device.value, on_a_cpu()
 

@@ -6,7 +6,6 @@ the accelerator's only if it is needed.
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeVar
 
 import jax
 from jax import Array
@@ -16,14 +15,13 @@ from jaxtyping import PyTree
 
 from jaxica._src.numerics.precision import own_settings
 
-T = TypeVar("T")
-Flat = Callable[..., list[Array]]
+type Flat = Callable[..., list[Array]]
 
 by_platform_p = core.Primitive("jaxica_by_platform")
 by_platform_p.multiple_results = True
 
 
-def by_platform(cpu: Callable[..., T], accelerator: Callable[..., T], *args: PyTree) -> T:
+def by_platform[T](cpu: Callable[..., T], accelerator: Callable[..., T], *args: PyTree) -> T:
     """One of them on `args`. They give floats of the same shapes, and must not close over tracers."""
     leaves, tree = jax.tree.flatten(args)
     jaxpr, result = jax.make_jaxpr(cpu, return_shape=True)(*args)
@@ -44,7 +42,7 @@ def program_for(on_cpu: bool, jaxpr: core.ClosedJaxpr, other: Flat) -> core.Clos
     return jaxpr if on_cpu else jax.make_jaxpr(own_settings(other))(*jaxpr.in_avals)
 
 
-def _transformed(rule: Callable[..., T], params: dict, *args: PyTree) -> T:
+def _transformed[T](rule: Callable[..., T], params: dict, *args: PyTree) -> T:
     """`rule(function, *args)` for whichever function will be chosen."""
     return by_platform(partial(rule, chosen(True, **params)), partial(rule, chosen(False, **params)), *args)
 

@@ -17,7 +17,7 @@ from jaxica._src.execution.platforms import by_platform
 from jaxica._src.numerics.linalg import fused_sum, in_whole_vectors
 from jaxica._src.types import Samples
 
-Terms = Callable[[Sequence[Array]], list[Array]]
+type Terms = Callable[[Sequence[Array]], list[Array]]
 
 MOST_SUMS = 400  # beyond which matrix products are cheaper, although they write their factors out
 _AT_ONCE = 92  # sums, which stay in a thread's registers

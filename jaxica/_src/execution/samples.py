@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,9 +14,8 @@ from jaxica._src.execution.platforms import by_platform
 from jaxica._src.numerics.precision import own_settings
 from jaxica._src.types import Mask, Samples
 
-T = TypeVar("T")
-Term = Callable[[PyTree, Samples, Mask], T]
-Grid = tuple[int, int]  # blocks, and chunks in each
+type Term[T] = Callable[[PyTree, Samples, Mask], T]
+type Grid = tuple[int, int]  # blocks, and chunks in each
 
 N_BLOCKS = 16  # more would give steadier errors, but only for samples that are correlated over less
 _WIDER = 256  # times a CPU's chunk is an accelerator's
@@ -53,14 +51,14 @@ def evened(y: Samples, mask: Mask) -> tuple[Samples, Mask]:
     return jax.vmap(blocks)(y).reshape(len(y), -1), (blocks(mask) & (jnp.arange(length) < share)).ravel()
 
 
-def _in_chunks(function: Callable[..., T], length: int, parameters: PyTree, y: Samples, mask: Mask) -> T:
+def _in_chunks[T](function: Callable[..., T], length: int, parameters: PyTree, y: Samples, mask: Mask) -> T:
     """`function(length, parameters, y, mask)`, with the length of a chunk that suits the platform."""
     if y.shape[-1] <= length:
         return function(length, parameters, y, mask)
     return by_platform(partial(function, length), partial(function, _WIDER * length), parameters, y, mask)
 
 
-def sum_over_samples(term: Term[T], parameters: PyTree, y: Samples, mask: Mask, length: int) -> T:
+def sum_over_samples[T](term: Term[T], parameters: PyTree, y: Samples, mask: Mask, length: int) -> T:
     """The sum of `term(parameters, chunk, used)` over chunks, which on a CPU have at most this `length`."""
 
     def total(length: int, parameters: PyTree, y: Samples, mask: Mask) -> T:
@@ -73,7 +71,7 @@ def sum_over_samples(term: Term[T], parameters: PyTree, y: Samples, mask: Mask, 
     return _in_chunks(total, length, parameters, y, mask)
 
 
-def sum_over_blocks(
+def sum_over_blocks[T](
     rows: Term[Array], term: Term[T], parameters: PyTree, y: Samples, mask: Mask, length: int
 ) -> T:
     """For each of `N_BLOCKS` equal, contiguous blocks, along a new first axis, the sum of `term` on the
@@ -94,7 +92,7 @@ def sum_over_blocks(
     return _in_chunks(total, length, parameters, y, mask)
 
 
-def _total(term: Callable[[Array, PyTree], T], n_rows: int, shape: Grid, chunks: PyTree = None) -> T:
+def _total[T](term: Callable[[Array, PyTree], T], n_rows: int, shape: Grid, chunks: PyTree = None) -> T:
     """Each block's sum of `term(number, chunk)`. The chunk's number is given for each row, which makes
     cutting it out a gather: XLA does not vectorize a CPU loop whose addresses depend on a scalar."""
 
@@ -110,7 +108,7 @@ def _total(term: Callable[[Array, PyTree], T], n_rows: int, shape: Grid, chunks:
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _chunked(term: Term[T], shape: Grid, parameters: PyTree, y: Samples, mask: Mask) -> T:
+def _chunked[T](term: Term[T], shape: Grid, parameters: PyTree, y: Samples, mask: Mask) -> T:
     n_samples, n_chunks = y.shape[-1], math.prod(shape)
     size = -(-n_samples // n_chunks)
     cut = partial(lax.dynamic_slice_in_dim, slice_size=size, allow_negative_indices=False)
@@ -128,7 +126,7 @@ def _chunked(term: Term[T], shape: Grid, parameters: PyTree, y: Samples, mask: M
 
 @_chunked.defjvp
 @own_settings
-def _chunked_jvp(term: Term[T], shape: Grid, primals: PyTree, tangents: PyTree) -> tuple[T, T]:
+def _chunked_jvp[T](term: Term[T], shape: Grid, primals: PyTree, tangents: PyTree) -> tuple[T, T]:
     # The transpose of slicing in a loop adds a whole recording at each step, so derivatives scan a copy.
     @jax.checkpoint
     def total(parameters: PyTree, y: Samples) -> T:

@@ -1,15 +1,13 @@
 """Keep sharded samples where they are: each device runs the whole kernel on its own share."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
 from jaxica._src.types import AnyArray
-
-T = TypeVar("T")
 
 
 class Layout(NamedTuple):
@@ -34,7 +32,7 @@ def layout_of(x: AnyArray, depth: int) -> Layout | None:
     return Layout(mesh, tuple(spec))
 
 
-def on_shards(
+def on_shards[T](
     function: Callable[..., T], layout: Layout, spec: tuple, args: PyTree, specs: PyTree = None
 ) -> T:
     """`function` on each device's share of `args`. `spec` splits results, and `args` unless `specs` do."""

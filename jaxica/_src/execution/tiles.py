@@ -8,7 +8,7 @@ and hand LAPACK batches that can deadlock a CPU. So `tiled` binds a primitive th
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import compress
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -24,24 +24,22 @@ from jaxica._src.execution.schedule import run
 from jaxica._src.execution.sharding import layout_of, on_shards
 from jaxica._src.numerics.precision import own_settings
 
-T = TypeVar("T")
-
 _tiled_p = core.Primitive("jaxica_tiled")
 _tiled_p.multiple_results = True
 
 
-def tiled(function: Callable[..., T], *args: PyTree) -> T:
+def tiled[T](function: Callable[..., T], *args: PyTree) -> T:
     """`function(*args)`, with batching and its derivatives done in tiles. It must not close over tracers."""
     batch = _map(function, *jax.tree.map(lambda x: jnp.asarray(x)[None], args))
     return jax.tree.map(lambda x: x[0], batch)
 
 
-def for_each(function: Callable[..., T], *args: PyTree, shared: PyTree = ()) -> T:
+def for_each[T](function: Callable[..., T], *args: PyTree, shared: PyTree = ()) -> T:
     """`function(*member, *shared)` along the first axis of `args`: small problems inside a kernel."""
     return jax.vmap(lambda *own: tiled(function, *own, *shared))(*args)
 
 
-def _map(function: Callable[..., T], *args: PyTree) -> T:
+def _map[T](function: Callable[..., T], *args: PyTree) -> T:
     members = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), args)
     jaxpr, result = jax.make_jaxpr(function, return_shape=True)(*members)
     # Inside a caller's `shard_map`, every argument and result varies over the mesh axes that any does.

@@ -6,7 +6,7 @@ needs no density. Sources have unit variance. For complex ones, f' is the deriva
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,8 +20,7 @@ from jaxica._src.execution.samples import cached_length, sum_over_samples
 from jaxica._src.numerics.linalg import add_diagonal, squared
 from jaxica._src.types import Mask, PerSource, Scalar
 
-Sources = Inexact[Array, "R T"]
-Values = TypeVar("Values", Array, np.ndarray)
+type Sources = Inexact[Array, "R T"]
 
 N_FUNCTIONS = 7
 _PEAKS = 0.1, 0.4  # the widths of the functions that are for peaks at zero
@@ -37,7 +36,7 @@ class Scores(NamedTuple):
     """The mean slope: 1 for a Gaussian source, and more for any other."""
 
 
-def _gains(u: Values) -> tuple[list[Values], list[Values]]:
+def _gains[Values: (Array, np.ndarray)](u: Values) -> tuple[list[Values], list[Values]]:
     """The functions of `u = |s|^2` that multiply s, and their derivatives: for peaks, tails, edges and
     rings."""
     peaks: list = [width / (u + width**2) for width in _PEAKS]
@@ -47,7 +46,7 @@ def _gains(u: Values) -> tuple[list[Values], list[Values]]:
     return [u**0, *peaks, v, v * v, v * v * v], [0 * u, *narrowing, dv, 2 * v * dv, 3 * v * v * dv]
 
 
-def _terms(u: Values) -> list[Values]:
+def _terms[Values: (Array, np.ndarray)](u: Values) -> list[Values]:
     """By partial fractions, these and 1 span all products and slopes of the functions. They vanish at
     zero."""
     gains: list = _gains(u)[0]

@@ -1,7 +1,5 @@
 """The order and phase of columns, which ICA leaves free."""
 
-from typing import TypeVar
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,8 +10,6 @@ from jaxtyping import Int
 from jaxica._src.numerics.linalg import squared, unit_columns
 from jaxica._src.types import Columns
 
-Matrix = TypeVar("Matrix", Array, np.ndarray)
-
 
 def best_order(truth: Columns, estimate: Array) -> Int[Array, " R"]:
     """For each column of `truth`, the index of its best match in `estimate`, one to one."""
@@ -22,7 +18,7 @@ def best_order(truth: Columns, estimate: Array) -> Int[Array, " R"]:
     return columns[jnp.argsort(rows)]
 
 
-def anchors(columns: Matrix, share: float) -> Matrix:
+def anchors[Matrix: (Array, np.ndarray)](columns: Matrix, share: float) -> Matrix:
     """The entry of each column that is made positive: the first to reach this `share` of the largest."""
     first = (abs(columns) >= share * abs(columns).max(0)).argmax(0)
     return columns[first, np.arange(columns.shape[1])]

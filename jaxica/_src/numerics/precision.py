@@ -2,18 +2,14 @@
 
 import functools
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-P = ParamSpec("P")
-T = TypeVar("T")
 
-
-def own_settings(function: Callable[P, T]) -> Callable[P, T]:
+def own_settings[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """Trace `function` as it was written to be, whatever the caller's settings.
 
     That includes full-precision products: NVIDIA GPUs default to TF32, which has three digits.

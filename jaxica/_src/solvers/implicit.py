@@ -12,8 +12,8 @@ from jaxica._src.numerics.precision import epsilon, own_settings
 from jaxica._src.solvers.krylov import krylov
 from jaxica._src.types import Operator
 
-Condition = Callable[[Array, PyTree], Array]
-Solver = Callable[[Operator, Array, PyTree], Array]
+type Condition = Callable[[Array, PyTree], Array]
+type Solver = Callable[[Operator, Array, PyTree], Array]
 
 DENSE_LIMIT = 600  # unknowns up to which a linear system is formed and factorized
 

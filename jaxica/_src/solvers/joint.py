@@ -1,7 +1,7 @@
 """Joint (off-)diagonalization of one set `(R, R, K)`: the solvers in order, and the derivative."""
 
 from functools import partial
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from jaxica._src.solvers.levenberg import Fit, Problem, levenberg_marquardt, rou
 from jaxica._src.solvers.starts import Effort, Search, best_of_starts
 from jaxica._src.types import Basis, Flag, MatrixSet, PerSource, Scalar
 
-SolverChoice: TypeAlias = Literal["auto", "jacobi", "optax"] | optax.GradientTransformation
+type SolverChoice = Literal["auto", "jacobi", "optax"] | optax.GradientTransformation
 
 _EFFORT = Effort(most=64, patience=64, confirmations=8, tie=1e-4)
 

@@ -6,7 +6,7 @@ sqrt(T)`.
 
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,7 @@ from jaxica._src.solvers.implicit import with_derivatives
 from jaxica._src.statistics.frame import Survey, in_frame, rows_in_frame, survey
 from jaxica._src.types import Count, Flag, Mask, Samples, Scalar
 
-Marks: TypeAlias = Bool[Array, " T"]
+type Marks = Bool[Array, " T"]
 
 _HARM = 1.5  # times the sampling noise
 _USUAL = 3  # times the power of the peaks that nearly every block has

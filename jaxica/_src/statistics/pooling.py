@@ -5,7 +5,7 @@ origin or axes is a linear map of `x`. Here that matrix is called the `products`
 what each contiguous block of the samples adds to it.
 """
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +21,7 @@ from jaxica._src.statistics.frame import Frame, Survey, principal_frame
 from jaxica._src.statistics.products import Products, mean_products
 from jaxica._src.types import Count, Mask, Quartic, Samples, Scalar, Square
 
-Blocked: TypeAlias = Float[Array, "K N N"]
+type Blocked = Float[Array, "K N N"]
 
 
 class Pooled(NamedTuple):

@@ -1,7 +1,7 @@
 """The covariances of tiles: stretches of time, each cut into bands of frequency."""
 
 import math
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +25,7 @@ class Tiles(NamedTuple):
     bands: int
 
 
-Tiled: TypeAlias = Inexact[Array, "K J m"]
+type Tiled = Inexact[Array, "K J m"]
 
 
 class Covariances(NamedTuple):

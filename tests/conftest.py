@@ -9,10 +9,11 @@ import pytest
 gc.set_threshold(500_000)  # tracing makes many objects and little garbage
 
 # Compilation is most of a run. Subprocesses keep the default flags.
-FLAGS = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes "
-FLAGS += "--xla_cpu_parallel_codegen_split_count=1 "
+ONE_MODULE = "--xla_cpu_parallel_codegen_split_count=1 "
+FLAGS = ONE_MODULE + "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes"
+jax.config.update("jax_disable_most_optimizations", True)
 with pytest.MonkeyPatch.context() as patch:
-    patch.setenv("XLA_FLAGS", FLAGS + os.environ.get("XLA_FLAGS", ""))
+    patch.setenv("XLA_FLAGS", ONE_MODULE + os.environ.get("XLA_FLAGS", ""))
     jax.devices()
     jax.numpy.zeros(1) + 1  # the flags are read at the first compilation
 
@@ -32,6 +33,15 @@ def compiled_once(tmp_path_factory):
         os.environ[name.upper()] = str(value)
 
 
+@pytest.fixture(autouse=True, scope="module")
+def room_for_programs():
+    """Each kernel takes memory maps, and Linux gives a process 65530 by default."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 40_000:
+        jax.clear_caches()
+        gc.collect()
+
+
 @pytest.fixture(autouse=True)
 def lanes_log():
     """No test may fall back from lanes, unless it takes the message out of this list."""
@@ -47,6 +57,14 @@ def lanes_log():
 def quick_compiler(monkeypatch):
     """For a subprocess."""
     monkeypatch.setenv("XLA_FLAGS", FLAGS)
+
+
+@pytest.fixture
+def optimized():
+    """For a test that runs for longer than it compiles."""
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)
 
 
 @pytest.fixture

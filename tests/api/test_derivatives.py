@@ -32,10 +32,9 @@ def assert_gradient(function, x, direction):
         (3, 4, False, {**problems.AS_PRINTED, "solver": "jacobi"}),
         (4, 2, False, {"method": "jade", "solver": "optax"}),
         (3, 3, True, {"method": "infomax"}),
-        (4, 3, False, {}),
+        pytest.param(4, 3, False, {}, marks=pytest.mark.slow),
     ],
 )
-@pytest.mark.slow
 def test_identify_and_separate_on_data_that_is_already_white(n_sensors, n_sources, complex, options):
     rng = np.random.default_rng(0)
     y = problems.observed(rng, problems.spread_columns(rng, n_sensors, n_sources, complex), 12_001)
@@ -85,7 +84,6 @@ def test_joint_off_diagonalization_of_a_noisy_set():
     )
 
 
-@pytest.mark.slow
 def test_a_member_that_is_not_determined_keeps_its_derivative():
     rng = np.random.default_rng(5)
     y = rng.normal(size=(3, 5000))
@@ -99,7 +97,6 @@ def test_a_member_that_is_not_determined_keeps_its_derivative():
     assert_gradient(function, y, rng.normal(size=y.shape))
 
 
-@pytest.mark.slow
 def test_second_derivative_through_the_default_path():
     rng = np.random.default_rng(3)
     y = problems.observed(rng, problems.spread_columns(rng, 3, 4))

@@ -95,7 +95,6 @@ def test_sharded_samples_are_never_gathered():
     finish(start(SHARDED, 4))
 
 
-@pytest.mark.slow
 def test_two_processes_share_one_recording():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -112,10 +111,11 @@ def default(y):
     [
         (jax.grad(lambda y: default(y).sum()), np.float32),
         (partial(jaxica.identify, n_sources=3), np.float32),
-        (partial(jaxica.identify, n_sources=6, **problems.AS_PRINTED), np.complex64),
+        pytest.param(
+            partial(jaxica.identify, n_sources=6, **problems.AS_PRINTED), np.complex64, marks=pytest.mark.slow
+        ),
     ],
 )
-@pytest.mark.slow
 def test_cuda_lowering_has_no_callback_no_tf32_and_no_loop_over_the_batch(function, dtype):
     def lowered(size):
         y = jax.ShapeDtypeStruct((size, 4, 5000), dtype)
@@ -172,6 +172,15 @@ def test_the_accelerators_sums_match_numpy_and_its_pieces_move_each_member_once(
     monkeypatch.undo()
     expected = np.array([reference.cumulant(member) for member in y])
     np.testing.assert_allclose(moments.cumulant(), expected, rtol=1e-7, atol=1e-6)
+
+
+def test_the_accelerators_infomax_finds_each_member_of_a_batch(accelerator, monkeypatch):
+    monkeypatch.setattr(loops, "_WIDTH", 2)
+    rng = np.random.default_rng(4)
+    a = np.array([problems.spread_columns(rng, 3, 3) for _ in range(9)])
+    mixture = jaxica.identify(a @ rng.laplace(size=(9, 3, 20_000)), 3, method="infomax")
+    assert mixture.ok.all()
+    assert problems.degrees(a, mixture.mixing).max() < 3
 
 
 def test_the_accelerators_sums_have_the_gradient_of_differences(x64, accelerator):

@@ -18,13 +18,12 @@ Y = problems.observed(RNG, np.tile(A, (2, 1, 1))).astype(np.complex64)
 @pytest.mark.parametrize(
     "setting",
     [
-        jax.disable_jit,
+        pytest.param(jax.disable_jit, marks=pytest.mark.slow),
         partial(jax.numpy_dtype_promotion, "strict"),
         partial(jax.numpy_rank_promotion, "raise"),
     ],
     ids=["no jit", "strict dtypes", "no rank promotion"],
 )
-@pytest.mark.slow
 def test_settings_change_nothing(setting):
     def everything():
         mixture = jaxica.identify(Y, 4, mask=np.arange(5000) > 9)

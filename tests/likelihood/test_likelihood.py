@@ -62,13 +62,13 @@ def whitened(family, n_samples, dtype=np.float32, seed=1):
 
 @pytest.mark.filterwarnings("ignore::jaxica.IdentificationWarning")
 @pytest.mark.parametrize(("family", "share"), SHARES)
-def test_beats_the_cumulant(family, share):
+def test_beats_the_cumulant(family, share, optimized):
     y, a, _ = draw(family)
     assert median_error(a, refined(family)) < share * median_error(a, jaxica.identify(y, 4))
 
 
 @pytest.mark.filterwarnings("ignore::jaxica.IdentificationWarning")
-def test_separates_new_samples_better_than_any_linear_map():
+def test_separates_new_samples_better_than_any_linear_map(optimized):
     a = draw("bpsk").mixing
     new = simulate.mix(jax.random.key(1), a, SAMPLES, family="bpsk", snr_db=25)
     best_linear = new.sources @ jnp.linalg.pinv(new.y) @ new.y
@@ -99,7 +99,7 @@ def test_each_source_gets_its_own_kind_of_law():
     assert metrics.si_sdr(sources, jaxica.separate(y, mixture)).min() > 25
 
 
-def test_six_emitters_with_carrier_offsets_or_eight_phases_on_four_antennas():
+def test_six_emitters_with_carrier_offsets_or_eight_phases_on_four_antennas(optimized):
     rng = np.random.default_rng(7)
     a = np.exp(1j * np.pi * np.arange(4)[:, None] * np.linspace(-0.8, 0.8, 6)) / 2
     offsets = np.array([0.002, -0.001, 0.0015, 0, 0, 0])[:, None]
@@ -146,7 +146,7 @@ def test_the_posterior_mean_of_rings_agrees_with_quadrature():
 
 
 @pytest.mark.filterwarnings("ignore::jaxica.IdentificationWarning")
-def test_a_column_in_a_wrong_basin_is_not_ok():
+def test_a_column_in_a_wrong_basin_is_not_ok(optimized):
     results = [(draw(family).mixing, refined(family)) for family, _ in SHARES]
     wrong = np.array([np.degrees(metrics.angular_error(a, m.mixing)).max(1) > 30 for a, m in results])
     ok, improved = np.array([(m.ok, m.posterior.improved) for _, m in results]).swapaxes(0, 1)
@@ -205,7 +205,7 @@ def test_ignores_order_rotation_and_unused_samples():
     np.testing.assert_allclose(fit(q @ z[:, order], used[order], live, q @ start)[0], q @ mixing, atol=1e-4)
 
 
-def test_the_moves_of_the_blocks_state_the_real_error():
+def test_the_moves_of_the_blocks_state_the_real_error(optimized):
     stated, real = [], []
     for seed in range(40):
         (z, used, live, start), a = whitened("laplace", 2000, seed=seed)

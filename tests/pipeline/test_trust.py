@@ -142,7 +142,7 @@ def test_standard_errors_are_truthful_for_correlated_samples():
     ("n_sources", "options"),
     [(3, {"method": "jade"}), (3, {"refine": "likelihood"}), ("auto", {"method": "phi"})],
 )
-def test_standard_errors_are_truthful_on_every_route(n_sources, options):
+def test_standard_errors_are_truthful_on_every_route(n_sources, options, optimized):
     rng = np.random.default_rng(8)
     a = problems.spread_columns(rng, 3, 3)
     y = problems.observed(rng, np.tile(a, (32, 1, 1)))

@@ -202,7 +202,7 @@ def faint(data: Path, trials: int) -> None:
 def brief(data: Path, trials: int) -> None:
     """Two to four talkers, panned at least 12 degrees apart, coded and counted."""
     print("| seconds | right and ok | not ok | wrong but ok |\n|---|---|---|---|")
-    for seconds in 1, 2, 2.5, 3, 5:
+    for seconds in 2, 2.5, 3, 4, 5:
         rng, verdicts = np.random.default_rng(int(10 * seconds)), []
         for count, subtype, _ in itertools.product((2, 3, 4), ("MPEG_LAYER_III", "VORBIS"), range(trials)):
             y = spread(rng, count, 12) @ excerpts(data, rng, count)[:, : int(seconds * RATE)]

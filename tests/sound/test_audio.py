@@ -243,6 +243,13 @@ def test_a_barely_heard_source_is_reported():
     warned(panned(15, 35, 68) * [1, 1, 0.03] @ breathy(3, 0), "auto", "faint, or close to a louder one")
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_talker_that_coding_blurs_is_counted_or_reported(seed):
+    y = coded(panned(10, 35, 58, 82) * [1, 1, 0.2, 1] @ breathy(4, seed), "VORBIS")
+    result, _ = separate_sound(y, None, 16000, PYTHON)
+    assert len(result.sources) == 4 if result.ok else "in doubt" in result.advice
+
+
 @pytest.mark.parametrize("silence", [0, 5])
 def test_a_brief_sound_is_not_counted_but_its_count_can_be_given(silence):
     mixing = panned(15, 45, 80)

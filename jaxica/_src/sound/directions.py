@@ -17,7 +17,7 @@ MARGINAL = 2  # a peak within this factor of chance, either way, does not overru
 _GAP = 10  # between the support of the weakest source and that of the next peak
 _WEAK = MARGINAL**2  # a source of less support must pass both the search and the check
 _CROWD = 3  # sources for each channel, from which one may never be heard alone
-_BRIEF = 2.5  # seconds of sound, under which a talker often pauses or is covered throughout
+_BRIEF = 3  # seconds of sound, under which a talker often pauses or is covered throughout
 _FADE = 10.0  # the squared distance over which a peak's claim on a tile fades
 _SHOULDER, _SPILL = np.radians(3), 0.05  # a codec's coarse panning spills this share of a peak's votes so far
 
@@ -103,9 +103,7 @@ def _checked(tiles: Tiles, found: np.ndarray, support: np.ndarray) -> tuple[np.n
             doubt = "a source that is faint, or close to a louder one, is heard too little to be sure of"
     elif clear and (weakest := support[count - 1]) < max(_WEAK, support[0] / _GAP):
         coded = leftover.has_strays(tiles, columns)
-        allowance = coded * tiles.masking[:, None, None] * np.eye(len(tiles.basis))
-        masked = tiles._replace(covariance=tiles.covariance + allowance)
-        confirmed = leftover.support(columns[-1], columns[:-1], masked)
+        confirmed = leftover.support(columns[-1], columns[:-1], tiles.blurred() if coded else tiles)
         if confirmed < MARGINAL or (coded and weakest < MARGINAL):
             support = np.r_[support[: count - 1], min(weakest, confirmed), support[count:]]
             doubt = (
@@ -120,8 +118,11 @@ def find(tiles: Tiles, at_least: int) -> Directions:
     count, clear = _count(support, len(tiles.basis))
     if not (clear or doubt):
         doubt = "the weakest source hardly stands out from what is left, as in a crowd or after coarse coding"
-    if FRAME_SECONDS * len(np.unique(tiles.time[tiles.impurity < peaks.PURE])) < _BRIEF:
+    heard = len(np.unique(tiles.time[tiles.impurity < peaks.PURE])) + 2  # frames, with one at each end
+    if FRAME_SECONDS * heard < _BRIEF:
         doubt = f"in under {_BRIEF} s of sound, a source may never be heard alone"
+    if count and not doubt and leftover.has_trace(tiles, found[:count]):
+        doubt = "there is a trace of one more source, which is faint or seldom heard alone"
     found = found[: max(at_least, count)]
     owned = peaks.owned(found, tiles)
     measured = [peaks.measured(peak, tiles, own) for peak, own in zip(found, owned, strict=True)]

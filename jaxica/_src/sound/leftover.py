@@ -8,7 +8,7 @@ all over. This needs no allowance for masking, which hides faint and close sourc
 import numpy as np
 
 from jaxica._src.sound import peaks
-from jaxica._src.sound.tiles import Tiles, principal
+from jaxica._src.sound.tiles import KNEE, Tiles, principal
 from jaxica._src.uncertainty.blocks import SIGNIFICANT
 
 TRIES = 3
@@ -16,6 +16,8 @@ _OFF = 4.0  # the squared distance from which a tile misses a column
 _AXES = np.radians([0, 45, 90, 135])  # where a codec puts a tile by dropping left, right, mid or side
 _RESOLUTION = np.radians(1.5)  # a peak so close to an axis or a source is a sign of coding
 _REACH, _CAUTION = 0.1, 5  # within the angle of an error 20 dB down, a peak needs so many times the votes
+_RUMBLE = 2  # bands under 110 Hz, whose hum and noise several sources may share
+_TRACE = np.log(peaks.PURE / 0.01) / peaks.CHANCE  # the support of one tile that is 20 dB above all else
 
 
 def _unclaimed(known: np.ndarray, direction: np.ndarray, impurity: np.ndarray) -> np.ndarray:
@@ -95,3 +97,24 @@ def completed(tiles: Tiles, known: np.ndarray) -> tuple[np.ndarray, list[float]]
             columns = peaks.sharpened(np.vstack([columns, column]), tiles)
             supports.append(evidence / _CAUTION if clearance < _REACH else evidence)
     return (columns, supports) if supports and not has_strays(tiles, columns) else (known, [])
+
+
+def has_trace(tiles: Tiles, known: np.ndarray) -> bool:
+    """Whether any other direction has votes beyond accident, where coding can have made none.
+
+    That is between rumble and the knee, clear of the sources' shoulders, and with the allowance for masking.
+    A source that is too faint to be measured still leaves such a trace.
+    """
+    tiles = tiles.where((tiles.band >= _RUMBLE) & (tiles.band < KNEE)).blurred()
+    pure = tiles.where(np.argsort(tiles.impurity)[: np.sum(tiles.impurity < peaks.PURE)])
+    sources, seen = (tiles.basis @ x.T for x in (known, pure.direction))
+    cosines = np.abs(sources.T @ seen) / np.outer(*(np.linalg.norm(x, axis=0) for x in (sources, seen)))
+    direction, impurity, *_ = pure.where(cosines.max(0) < np.cos(_REACH))
+    candidates, weight = direction[: peaks.CANDIDATES], _unclaimed(known, direction, impurity)
+    votes = peaks.votes(candidates, direction, impurity)
+    for _ in range(2 * len(known) if len(candidates) else 0):  # each source has two sides
+        best = candidates[np.argmax(votes @ weight)]
+        if support(best, known, tiles) > _TRACE:
+            return True
+        weight *= _unclaimed(best[None], direction, impurity)
+    return False

@@ -14,7 +14,7 @@ from jaxica._src.uncertainty import blocks
 PURE = 0.1  # tiles of more impurity are ignored
 CHANCE = 10.0  # the votes that stray tiles can give a direction
 _SHARED = 2.0  # a tile within this squared distance of two columns measures neither
-_CANDIDATES, _VOTERS = 400, 4096
+CANDIDATES, _VOTERS = 400, 4096
 
 
 def distance(columns: np.ndarray, direction: np.ndarray, impurity: np.ndarray) -> np.ndarray:
@@ -48,7 +48,7 @@ def _climbed(column: np.ndarray, direction: np.ndarray, impurity: np.ndarray, ke
 def highest(direction: np.ndarray, impurity: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """The direction with the most weighted votes from tiles sorted by impurity."""
     voters = direction[:_VOTERS], impurity[:_VOTERS]
-    candidates = direction[np.unique(np.geomspace(1, len(voters[0]), _CANDIDATES).astype(int)) - 1]
+    candidates = direction[np.unique(np.geomspace(1, len(voters[0]), CANDIDATES).astype(int)) - 1]
     best = candidates[np.argmax(votes(candidates, *voters) @ weight[:_VOTERS])]
     return _climbed(best, direction, impurity, weight[None])[0]
 

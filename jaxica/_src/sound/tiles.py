@@ -31,6 +31,15 @@ class Tiles(NamedTuple):
         """`(tiles, pairs of channels)`: the imaginary part of the covariance."""
         return self.covariance.imag[:, *np.triu_indices(len(self.basis), 1)]
 
+    def where(self, kept: np.ndarray) -> "Tiles":
+        return Tiles(*(x[kept] for x in self[:-1]), self.basis)  # type: ignore[call-arg]
+
+    def blurred(self) -> "Tiles":
+        """With white noise of the power that a codec may have removed."""
+        covariance = self.covariance + self.masking[:, None, None] * np.eye(len(self.basis))
+        direction, impurity = principal(covariance.real)
+        return self._replace(direction=direction, impurity=impurity, covariance=covariance)
+
 
 def _power(c: np.ndarray) -> np.ndarray:
     return np.einsum("...ii", c).real

@@ -81,7 +81,8 @@ def sum_over_blocks[T](
         return term(parameters, rows(parameters, y, used), used)
 
     def at_once(parameters: PyTree, y: Samples, mask: Mask) -> T:
-        blocks = split(rows(parameters, y, mask), N_BLOCKS), split(every(y, mask), N_BLOCKS)
+        x = rows(parameters, y, mask)
+        blocks = split(x, N_BLOCKS), split(every(y, mask).astype(x.real.dtype), N_BLOCKS)
         return jax.vmap(term, (None, 0, 0))(parameters, *blocks)
 
     def total(length: int, parameters: PyTree, y: Samples, mask: Mask) -> T:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Float, Inexact
 
 from jaxica._src.execution.platforms import by_platform
@@ -28,6 +28,7 @@ from jaxica._src.numerics.linalg import (
     in_whole_vectors,
     inner_products,
     nonzero,
+    real_rows,
     take,
 )
 from jaxica._src.numerics.precision import own_settings
@@ -128,12 +129,14 @@ def _chunked_sums(found: Survey, y: Samples, mask: Mask, *, affine: bool, blocks
 
     def rows(found: Survey, y: Samples, used: Mask) -> Array:
         z = in_frame(found.frame, found.finite, y, used)
-        return jnp.concatenate([every(y, used).astype(z.dtype)[None], z]) if affine else z
+        return real_rows(jnp.concatenate([every(y, used).astype(z.dtype)[None], z]) if affine else z)
 
     def sums(_: Survey, x: Samples, used: Mask) -> Products:
+        count = count_of(x, used)
+        x = lax.complex(*jnp.split(in_whole_vectors(x), 2)) if complex else x  # which XLA never forms
         fourth = _fourth_sums(x)
         second = inner_products(x, x) if complex else (take(fourth[:, -1], positions(n)),) * 2
-        return Products(*second, fourth, count_of(x, used))
+        return Products(*second, fourth, count)
 
     length = cached_length(dimension(n, complex))
     if blocks:

@@ -1,5 +1,6 @@
 """The `jaxica` command. Data flow from a reader (`arrays`, `sound`, `tables`) through `analysis`."""
 
+import atexit
 import gc
 import os
 import sys
@@ -31,6 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:  # the process is the command's own. Tracing makes many objects and little garbage.
         gc.set_threshold(100_000)
         gc.freeze()
+        atexit.register(gc.freeze)  # nor is it worth a search on the way out
     try:
         use_compilation_cache()
         print(f"device: {device()}")

@@ -1,5 +1,7 @@
 """NPY, NPZ and MAT files."""
 
+__lazy_modules__ = ["scipy.io"]
+
 from argparse import Namespace
 from pathlib import Path
 from typing import BinaryIO

@@ -1,5 +1,7 @@
 """What an NPY, NPZ or MAT file holds, and which of it is the recording."""
 
+__lazy_modules__ = ["scipy.io"]
+
 import fnmatch
 import re
 import zipfile

@@ -201,6 +201,12 @@ def test_bad_input_gives_one_line(run, arguments, message):
     assert not Path("r.npz").exists()
 
 
+@pytest.mark.skipif(sys.version_info < (3, 15), reason="imports are lazy from Python 3.15")
+def test_the_command_starts_without_the_libraries_that_few_runs_need():
+    script = "import sys, jaxica.cli.commands; print({'optax', 'scipy.io'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
 def test_without_extras_the_demo_runs_and_the_rest_name_theirs(tmp_path):
     script = """
 import sys

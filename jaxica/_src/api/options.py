@@ -1,5 +1,7 @@
 """From a call's options to its plan, or to the reason for refusing it."""
 
+__lazy_modules__ = ["optax"]
+
 import math
 import operator
 from typing import Literal
@@ -27,7 +29,7 @@ type Kind = Literal["cumulant", "spectra", "envelopes"] | Tiles
 
 
 def check_solver(solver: SolverChoice) -> None:
-    if not isinstance(solver, optax.GradientTransformation) and solver not in ("auto", "jacobi", "optax"):
+    if solver not in ("auto", "jacobi", "optax") and not isinstance(solver, optax.GradientTransformation):
         raise ValueError(
             f"Unknown solver {solver!r}: choose 'auto', 'jacobi', 'optax' or an optax optimizer."
         )

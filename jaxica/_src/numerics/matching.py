@@ -1,5 +1,7 @@
 """The order and phase of columns, which ICA leaves free."""
 
+__lazy_modules__ = ["optax"]
+
 import jax
 import jax.numpy as jnp
 import numpy as np

@@ -1,5 +1,7 @@
 """Joint (off-)diagonalization of one set `(R, R, K)`: the solvers in order, and the derivative."""
 
+__lazy_modules__ = ["optax"]
+
 from functools import partial
 from typing import Literal, NamedTuple
 

@@ -1,5 +1,7 @@
 """The (J-)orthogonal or unitary bases as a manifold: a chart, the two objectives, and optax on them."""
 
+__lazy_modules__ = ["optax"]
+
 from typing import NamedTuple
 
 import jax

@@ -12,6 +12,7 @@ from jaxtyping import PyTree
 
 from jaxica._src.execution.memory import on_a_cpu, piece_bytes
 from jaxica._src.execution.pieces import in_pieces, piece_size
+from jaxica._src.execution.schedule import LANES_FROM
 from jaxica._src.execution.sharding import Layout, layout_of, on_shards
 from jaxica._src.execution.threads import n_workers
 from jaxica._src.execution.tiles import tiled
@@ -99,8 +100,9 @@ def in_stages(first: Stage, second: Stage, batch: tuple[int, ...], args: tuple, 
         and not is_traced(leaves)
         and not layout_of(max(leaves, key=np.size), len(batch))
     ):
-        size = piece_size(total, 0, workers)
-        if size * sum(x.nbytes for x in leaves) <= 4 * piece_bytes() * total:
+        n_bytes = sum(x.nbytes for x in leaves)
+        size = piece_size(total, n_bytes if total < workers * LANES_FROM else 0, workers)
+        if size * n_bytes <= 4 * piece_bytes() * total:
             return in_pieces(both, batch, jax.tree.map(np.asarray, (args, more)), size)
     middle = over_batch(first.kernel, batch, *args, **first.options)
     return over_batch(second.kernel, batch, middle, *more, **second.options)

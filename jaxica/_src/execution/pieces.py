@@ -19,6 +19,8 @@ from jaxica._src.execution.threads import n_workers, serial_blas
 from jaxica._src.numerics.precision import own_settings
 from jaxica._src.types import AnyArray
 
+_FEWEST = 16  # members in a piece, beside which the millisecond that Python spends on it is small
+
 
 def piece_size(total: int, n_bytes: int, cores: int) -> int:
     """Members in a piece. On a CPU, 2 or 3 times a power of two, so that other batches reuse its code."""
@@ -26,7 +28,8 @@ def piece_size(total: int, n_bytes: int, cores: int) -> int:
     if not on_a_cpu():
         return -(-total // -(-total // most))
     if cores > 1:  # several pieces for each core even out their work, but lanes need large ones
-        most = min(most, max(total // (4 * cores), LANES_TILE * (total >= cores * LANES_FROM)))
+        least = LANES_TILE if total >= cores * LANES_FROM else _FEWEST * (n_bytes < piece_bytes())
+        most = min(most, max(total // (4 * cores), least))
     elif most >= total:
         return total
     most = 2 ** (max(most, 1).bit_length() - 1)
@@ -47,7 +50,7 @@ def in_pieces[T](function: Callable[[PyTree], T], batch: tuple[int, ...], args: 
         )
         with jax.enable_x64(x64), jax.default_device(device):  # settings are local to a thread
             result = function(jax.tree.map(lambda x: x[index], args))
-        return jax.device_get(result) if on_cpu else jax.block_until_ready(result)
+        return jax.tree.map(np.asarray, result) if on_cpu else jax.block_until_ready(result)
 
     def whole(*pieces: AnyArray) -> AnyArray:
         parts = [*pieces[:-1], pieces[-1][-total % size :]]

@@ -243,6 +243,18 @@ def test_a_barely_heard_source_is_reported():
     warned(panned(15, 35, 68) * [1, 1, 0.03] @ breathy(3, 0), "auto", "faint, or close to a louder one")
 
 
+@pytest.mark.parametrize("level", [0.3, 1])
+def test_the_treble_that_a_codec_merges_is_not_taken_for_a_source(level):
+    """Both voices hiss at the same times, and Vorbis keeps one direction for that."""
+    t = np.arange(S.shape[1]) / 16000
+    spectrum = np.fft.rfft(np.random.default_rng(0).normal(size=(2, len(t))))
+    hiss = np.fft.irfft(spectrum * (np.arange(spectrum.shape[1]) >= len(t) / 4)) * np.sin(2 * t) ** 8
+    y = coded(panned(41, 73) @ (voices(2) + level * hiss), "VORBIS")
+    warned(y, "auto", "lossy coding")
+    result = audio.separate(y, 2)
+    assert result.ok and error(panned(41, 73), result) < 1
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_a_talker_that_coding_blurs_is_counted_or_reported(seed):
     y = coded(panned(10, 35, 58, 82) * [1, 1, 0.2, 1] @ breathy(4, seed), "VORBIS")

@@ -109,6 +109,9 @@ def _checked(tiles: Tiles, found: np.ndarray, support: np.ndarray) -> tuple[np.n
             doubt = (
                 "one direction may be a faint source, a hum that two share, or an artefact of lossy coding"
             )
+    if not doubt and len(merged := np.flatnonzero(leftover.may_be_merged(tiles, columns))):
+        support[merged] = np.minimum(support[merged], MARGINAL)
+        doubt = "one direction is heard only in the treble, where lossy coding merges sources"
     order = np.argsort(-support, stable=True)
     return found[order], support[order], doubt
 

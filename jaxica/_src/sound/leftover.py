@@ -16,6 +16,7 @@ _OFF = 4.0  # the squared distance from which a tile misses a column
 _AXES = np.radians([0, 45, 90, 135])  # where a codec puts a tile by dropping left, right, mid or side
 _RESOLUTION = np.radians(1.5)  # a peak so close to an axis or a source is a sign of coding
 _REACH, _CAUTION = 0.1, 5  # within the angle of an error 20 dB down, a peak needs so many times the votes
+_PHASELESS = 10  # times fewer strays with a phase, where a codec has kept only the direction
 _RUMBLE = 2  # bands under 110 Hz, whose hum and noise several sources may share
 _TRACE = np.log(peaks.PURE / 0.01) / peaks.CHANCE  # the support of one tile that is 20 dB above all else
 
@@ -55,13 +56,13 @@ def support(column: np.ndarray, known: np.ndarray, tiles: Tiles) -> float:
     return max(score, 0) / peaks.CHANCE
 
 
-def has_strays(tiles: Tiles, columns: np.ndarray) -> bool:
-    """Whether more tiles miss the rows of `columns` by a real angle than by a phase."""
+def has_strays(tiles: Tiles, columns: np.ndarray, times: float = 1) -> bool:
+    """Whether so many `times` more tiles miss the rows of `columns` by a real angle than by a phase."""
     angle = np.min(1 - (columns @ tiles.direction.T) ** 2, axis=0)
     phase = tiles.impurity - tiles.incoherence
     by_angle = peaks.lasting(angle > _OFF * (tiles.incoherence + phase), tiles.time)
     by_phase = peaks.lasting(phase > _OFF * (tiles.incoherence + angle), tiles.time)
-    return bool(by_angle - by_phase > SIGNIFICANT * np.sqrt(by_angle + by_phase))
+    return bool(by_angle - times * by_phase > SIGNIFICANT * np.sqrt(by_angle + by_phase))
 
 
 def _clearance(column: np.ndarray, known: np.ndarray, basis: np.ndarray) -> float:
@@ -99,13 +100,30 @@ def completed(tiles: Tiles, known: np.ndarray) -> tuple[np.ndarray, list[float]]
     return (columns, supports) if supports and not has_strays(tiles, columns) else (known, [])
 
 
-def has_trace(tiles: Tiles, known: np.ndarray) -> bool:
-    """Whether any other direction has votes beyond accident, where coding can have made none.
+def _spared(tiles: Tiles) -> Tiles:
+    """Where a codec makes few strays: between rumble and the knee, with the allowance for masking."""
+    return tiles.where((tiles.band >= _RUMBLE) & (tiles.band < KNEE)).blurred()
 
-    That is between rumble and the knee, clear of the sources' shoulders, and with the allowance for masking.
+
+def may_be_merged(tiles: Tiles, columns: np.ndarray) -> np.ndarray:
+    """Which rows of `columns` a codec may have made, by giving two sources' high bands one direction."""
+    merged = np.zeros(len(columns), bool)
+    if len(columns) > 2 and has_strays(tiles.where(tiles.band >= KNEE), columns, _PHASELESS):
+        seen, low = columns @ tiles.basis.T, _spared(tiles)
+        seen /= np.linalg.norm(seen, axis=1, keepdims=True)
+        cosines = np.abs(seen @ seen.T)
+        for r, own in enumerate(cosines):
+            between = (np.minimum.outer(own, own) > cosines + 1e-9).any()
+            merged[r] = between and support(columns[r], np.delete(columns, r, 0), low) <= 1
+    return merged
+
+
+def has_trace(tiles: Tiles, known: np.ndarray) -> bool:
+    """Whether any other direction has votes beyond accident, clear of the sources' shoulders.
+
     A source that is too faint to be measured still leaves such a trace.
     """
-    tiles = tiles.where((tiles.band >= _RUMBLE) & (tiles.band < KNEE)).blurred()
+    tiles = _spared(tiles)
     pure = tiles.where(np.argsort(tiles.impurity)[: np.sum(tiles.impurity < peaks.PURE)])
     sources, seen = (tiles.basis @ x.T for x in (known, pure.direction))
     cosines = np.abs(sources.T @ seen) / np.outer(*(np.linalg.norm(x, axis=0) for x in (sources, seen)))

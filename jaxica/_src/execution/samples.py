@@ -82,6 +82,7 @@ def sum_over_blocks[T](
 
     def at_once(parameters: PyTree, y: Samples, mask: Mask) -> T:
         x = rows(parameters, y, mask)
+        # The mask goes as floats, since XLA does not vectorize the padding of booleans.
         blocks = split(x, N_BLOCKS), split(every(y, mask).astype(x.real.dtype), N_BLOCKS)
         return jax.vmap(term, (None, 0, 0))(parameters, *blocks)
 

@@ -63,8 +63,7 @@ def _search(tiles: Tiles, at_least: int) -> tuple[np.ndarray, np.ndarray]:
     for spare in np.random.default_rng(0).normal(size=(at_least, len(tiles.basis)))[len(columns) :]:
         columns.append(spare / np.linalg.norm(spare))  # the tiles ran out
         scores.append(0)
-    seen = np.array(columns) @ tiles.basis.T
-    seen /= np.linalg.norm(seen, axis=1, keepdims=True)
+    seen = tiles.seen(np.array(columns))
     apart = 1 - (seen @ seen.T) ** 2 + np.diag(np.full(len(seen), np.inf))
     spilt = _SPILL * np.max(scores / (1 + apart / _SHOULDER**2), axis=1)
     support = scores / np.maximum(peaks.CHANCE, spilt)
@@ -116,7 +115,8 @@ def _checked(tiles: Tiles, found: np.ndarray, support: np.ndarray) -> tuple[np.n
     return found[order], support[order], doubt
 
 
-def find(tiles: Tiles, at_least: int) -> Directions:
+def find(tiles: Tiles, asked: int | None) -> Directions:
+    at_least = asked or 1
     found, support, doubt = _checked(tiles, *_search(tiles, at_least))
     count, clear = _count(support, len(tiles.basis))
     if not (clear or doubt):
@@ -124,7 +124,7 @@ def find(tiles: Tiles, at_least: int) -> Directions:
     heard = len(np.unique(tiles.time[tiles.impurity < peaks.PURE])) + 2  # frames, with one at each end
     if FRAME_SECONDS * heard < _BRIEF:
         doubt = f"in under {_BRIEF} s of sound, a source may never be heard alone"
-    if count and not doubt and leftover.has_trace(tiles, found[:count]):
+    if asked is None and count and not doubt and leftover.has_trace(tiles, found[:count]):
         doubt = "there is a trace of one more source, which is faint or seldom heard alone"
     found = found[: max(at_least, count)]
     owned = peaks.owned(found, tiles)

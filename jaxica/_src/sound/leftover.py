@@ -25,6 +25,12 @@ def _unclaimed(known: np.ndarray, direction: np.ndarray, impurity: np.ndarray) -
     return np.clip((peaks.distance(known, direction, impurity).min(0) - 1) / _OFF, 0, 1)
 
 
+def _pure(tiles: Tiles) -> tuple[np.ndarray, np.ndarray]:
+    """The direction and impurity of the tiles that have a vote, the purest first."""
+    pure = np.argsort(tiles.impurity)[: np.sum(tiles.impurity < peaks.PURE)]
+    return tiles.direction[pure], tiles.impurity[pure]
+
+
 def _score(column: np.ndarray, known: np.ndarray, tiles: Tiles, turn: np.ndarray) -> float:
     """The unclaimed votes for `column` that recur in time and in frequency, in the sound times `turn`."""
     # To save time: only a tile with three quarters of its power along the column has a vote to give.
@@ -65,12 +71,11 @@ def has_strays(tiles: Tiles, columns: np.ndarray, times: float = 1) -> bool:
     return bool(by_angle - times * by_phase > SIGNIFICANT * np.sqrt(by_angle + by_phase))
 
 
-def _clearance(column: np.ndarray, known: np.ndarray, basis: np.ndarray) -> float:
+def _clearance(column: np.ndarray, known: np.ndarray, tiles: Tiles) -> float:
     """The angle from `column` to the nearest source or stereo axis, where a codec leaves most strays."""
-    seen = np.vstack([column, known]) @ basis.T
-    if len(basis) == 2:
+    seen = tiles.seen(np.vstack([column, known]))
+    if len(column) == 2:
         seen = np.vstack([seen, np.stack([np.cos(_AXES), np.sin(_AXES)], 1)])
-    seen /= np.linalg.norm(seen, axis=1, keepdims=True)
     return float(np.arccos(min(np.abs(seen[1:] @ seen[0]).max(), 1)))
 
 
@@ -79,8 +84,7 @@ def completed(tiles: Tiles, known: np.ndarray) -> tuple[np.ndarray, list[float]]
 
     None is added unless that leaves no strays: among those of a codec, a peak proves nothing.
     """
-    pure = np.argsort(tiles.impurity)[: np.sum(tiles.impurity < peaks.PURE)]
-    direction, impurity = tiles.direction[pure], tiles.impurity[pure]
+    direction, impurity = _pure(tiles)
     columns = peaks.sharpened(known, tiles)
     rejected: list[np.ndarray] = []
     supports: list[float] = []
@@ -92,7 +96,7 @@ def completed(tiles: Tiles, known: np.ndarray) -> tuple[np.ndarray, list[float]]
         column = peaks.highest(direction[free], impurity[free], weight[free])
         if (evidence := support(column, columns, tiles)) <= 1:
             rejected.append(column)
-        elif (clearance := _clearance(column, columns, tiles.basis)) < _RESOLUTION:
+        elif (clearance := _clearance(column, columns, tiles)) < _RESOLUTION:
             return known, []
         else:
             columns = peaks.sharpened(np.vstack([columns, column]), tiles)
@@ -109,8 +113,7 @@ def may_be_merged(tiles: Tiles, columns: np.ndarray) -> np.ndarray:
     """Which rows of `columns` a codec may have made, by giving two sources' high bands one direction."""
     merged = np.zeros(len(columns), bool)
     if len(columns) > 2 and has_strays(tiles.where(tiles.band >= KNEE), columns, _PHASELESS):
-        seen, low = columns @ tiles.basis.T, _spared(tiles)
-        seen /= np.linalg.norm(seen, axis=1, keepdims=True)
+        seen, low = tiles.seen(columns), _spared(tiles)
         cosines = np.abs(seen @ seen.T)
         for r, own in enumerate(cosines):
             between = (np.minimum.outer(own, own) > cosines + 1e-9).any()
@@ -124,10 +127,9 @@ def has_trace(tiles: Tiles, known: np.ndarray) -> bool:
     A source that is too faint to be measured still leaves such a trace.
     """
     tiles = _spared(tiles)
-    pure = tiles.where(np.argsort(tiles.impurity)[: np.sum(tiles.impurity < peaks.PURE)])
-    sources, seen = (tiles.basis @ x.T for x in (known, pure.direction))
-    cosines = np.abs(sources.T @ seen) / np.outer(*(np.linalg.norm(x, axis=0) for x in (sources, seen)))
-    direction, impurity, *_ = pure.where(cosines.max(0) < np.cos(_REACH))
+    direction, impurity = _pure(tiles)
+    clear = np.abs(tiles.seen(known) @ tiles.seen(direction).T).max(0) < np.cos(_REACH)
+    direction, impurity = direction[clear], impurity[clear]
     candidates, weight = direction[: peaks.CANDIDATES], _unclaimed(known, direction, impurity)
     votes = peaks.votes(candidates, direction, impurity)
     for _ in range(2 * len(known) if len(candidates) else 0):  # each source has two sides

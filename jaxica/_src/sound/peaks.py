@@ -93,8 +93,7 @@ def _jackknifed(
     own = _purest(own, impurity)
     kept = [block_of(place[own]) != np.arange(N_BLOCKS)[:, None] for place in (tiles.time, tiles.band)]
     found = _climbed(column, tiles.direction[own], impurity[own], np.vstack([np.ones(len(own)), *kept]))
-    found = found @ tiles.basis.T
-    found /= np.linalg.norm(found, axis=1, keepdims=True)
+    found = tiles.seen(found)
     shares = 1 - np.sum(kept, axis=2) / max(len(own), 1)
     if shares.max() == 1:
         return found[0], np.inf

@@ -30,7 +30,7 @@ def separate_sound(
     if n_sources is not None and not 1 <= n_sources <= directions.MAX_SOURCES:
         raise ValueError(f'n_sources must be from 1 to {directions.MAX_SOURCES} or "auto", not {n_sources}.')
     sound = recording.read(y, sample_rate)
-    found = directions.find(tiles.measure(sound), n_sources or 1)
+    found = directions.find(tiles.measure(sound), n_sources)
     asked = n_sources or max(found.n_sources, 1)
     mixing = found.mixing[:, :asked]
     mixing = mixing * np.sign(anchors(mixing, 1))

@@ -31,6 +31,11 @@ class Tiles(NamedTuple):
         """`(tiles, pairs of channels)`: the imaginary part of the covariance."""
         return self.covariance.imag[:, *np.triu_indices(len(self.basis), 1)]
 
+    def seen(self, directions: np.ndarray) -> np.ndarray:
+        """Rows of `directions` as unit vectors of the channels."""
+        rows = directions @ self.basis.T
+        return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
     def where(self, kept: np.ndarray) -> "Tiles":
         return Tiles(*(x[kept] for x in self[:-1]), self.basis)  # type: ignore[call-arg]
 

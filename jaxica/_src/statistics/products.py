@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Float, Inexact
 
 from jaxica._src.execution.platforms import by_platform
@@ -24,6 +24,7 @@ from jaxica._src.execution.samples import (
 from jaxica._src.numerics.linalg import (
     UNROLLED,
     from_real_products,
+    from_real_rows,
     fused_sum,
     in_whole_vectors,
     inner_products,
@@ -133,7 +134,7 @@ def _chunked_sums(found: Survey, y: Samples, mask: Mask, *, affine: bool, blocks
 
     def sums(_: Survey, x: Samples, used: Mask) -> Products:
         count = count_of(x, used)
-        x = lax.complex(*jnp.split(in_whole_vectors(x), 2)) if complex else x  # which XLA never forms
+        x = from_real_rows(in_whole_vectors(x), y) if complex else x  # which XLA never forms
         fourth = _fourth_sums(x)
         second = inner_products(x, x) if complex else (take(fourth[:, -1], positions(n)),) * 2
         return Products(*second, fourth, count)

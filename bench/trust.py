@@ -27,13 +27,18 @@ def recordings(runs):
 
 
 def counts(runs):
-    print("| sources | too few | right | too many |\n|---|---|---|---|")
+    print("| sources | too few | right | too many | `ok` yet 10° from every source | 20° |")
+    print("|---" * 6 + "|")
     sparse = [(5, r, 50_000, "sparse") for r in (2, 5, 8)]
     others = [(4, 6, 20_000, law) for law in ("laplace", "student", "cauchy")]
-    for n_sensors, n_sources, n_samples, law in [(4, 4, 20_000, "gaussian"), *sparse, *others]:
-        y, _ = kind(n_sensors, n_sources, n_samples, law, 20)(np.random.default_rng(0), runs // 4)
-        off = np.sign(jaxica.count_sources(y) - n_sources * (law != "gaussian"))
-        shares = " | ".join(f"{(off == k).mean():.0%}" for k in (-1, 0, 1))
+    short = [(4, r, 5000, law) for law in ("laplace", "uniform", "qpsk") for r in (4, 6)]
+    for n_sensors, n_sources, n_samples, law in [(4, 4, 20_000, "gaussian"), *sparse, *others, *short]:
+        y, a = kind(n_sensors, n_sources, n_samples, law, 20)(np.random.default_rng(7), runs // 2)
+        mixture = jaxica.identify(y, "auto")
+        off = np.sign(mixture.n_sources - n_sources * (law != "gaussian"))
+        nearest = np.abs(a.conj().mT @ np.asarray(mixture.mixing)).max(1).clip(0, 1)
+        worst = np.degrees(np.arccos(nearest), where=nearest > 0, out=0 * nearest).max(1) * mixture.ok
+        shares = " | ".join(f"{x.mean():.0%}" for x in (off < 0, off == 0, off > 0, worst > 10, worst > 20))
         print(f"| ({n_sensors},{n_sources}) {law}, {n_samples} samples | {shares} |", flush=True)
 
 

@@ -101,7 +101,7 @@ def _ratio(z: np.ndarray) -> np.ndarray:
 def spectrum(y: ArrayLike, *, mask: ArrayLike | None = None, ax: Axes | None = None) -> Axes:
     """The whitened cumulant's eigenvalues, and the noise floor that `count_sources` holds them against."""
     x, used = inputs.samples(_one(y, "y"), mask)
-    tally = jax.device_get(counted(x, used, screen=True))
+    tally = jax.device_get(counted(x, used, screen=True)[0])
     values, floor = tally.eigenvalues, tally.floor
     if tally.n_sources < 0:
         raise ValueError("The spectrum needs at least 64 samples that vary and are finite: mask the others.")

@@ -6,7 +6,7 @@ import jaxica
 from jaxica import Status
 from tests import problems
 from tests.problems import degrees, quiet
-from tests.recordings import drift, gain_step, held, kind
+from tests.recordings import LAWS, drift, gain_step, held, kind
 
 
 @quiet
@@ -120,3 +120,16 @@ def test_a_count_that_is_only_a_lower_bound_says_so():
     with pytest.warns(jaxica.IdentificationWarning, match="hold more"):
         mixture = jaxica.identify(y, "auto")
     assert (mixture.status, mixture.n_sources) == (Status.MORE_SOURCES, 3)
+
+
+@quiet
+def test_a_source_that_no_eigenvalue_shows_is_counted():
+    rng, turns = np.random.default_rng(7), np.radians(np.r_[np.zeros(16), np.linspace(5, 45, 32)])
+    a = np.zeros((48, 4, 2))
+    a[:, 0, 0], a[:, 0, 1], a[:, 1, 1] = 1, np.cos(turns), np.sin(turns)
+    y = a @ LAWS["qpsk"](rng, (48, 2, 2000)) + 0.25 * problems.gaussian(rng, (48, 4, 2000), True)
+    mixture, by_eigenvalues = jaxica.identify(y, "auto", method="phi"), jaxica.count_sources(y)
+    assert (mixture.n_sources[:16] == 1).all() and mixture.ok[:16].all()
+    assert (mixture.n_sources[16:] == 2).sum() > (by_eigenvalues[16:] == 2).sum()
+    nearest = np.abs(a.mT @ mixture.mixing).max(1)[:, 0]
+    assert (nearest[mixture.ok] > np.cos(np.radians(15))).all()

@@ -16,7 +16,7 @@ from jaxica._src.execution.samples import N_BLOCKS
 from jaxica._src.numerics.precision import float_type
 from jaxica._src.pipeline.time_structure import measure_tiles
 from jaxica._src.result.status import IdentificationWarning, Status
-from jaxica._src.statistics.central import moment_bytes
+from jaxica._src.statistics.central import Statistics, moment_bytes
 from jaxica._src.statistics.tiles import tiles_for
 from jaxica._src.types import AnyArray, Mask, Samples
 from jaxica._src.uncertainty.count import Tally, count_eigenvalues
@@ -28,7 +28,10 @@ def _count_tiles(y: Samples, mask: Mask, *, statistics: Kind, screen: bool) -> T
     return count_profiles(*measure_tiles(lax.stop_gradient(y), mask, tiles, screen=screen))
 
 
-def counted(y: AnyArray, mask: AnyArray | None, *, screen: bool, statistics: Kind = "cumulant") -> Tally:
+def counted(
+    y: AnyArray, mask: AnyArray | None, *, screen: bool, statistics: Kind = "cumulant"
+) -> tuple[Tally, Statistics | None]:
+    """Also the moments, if the count came from those."""
     check_statistics(statistics, y.shape[-1], y.shape[-2], 4)
     (*batch, n_sensors, n_samples), dtype = y.shape, float_type(y.dtype)
     if statistics == "cumulant":
@@ -41,8 +44,9 @@ def counted(y: AnyArray, mask: AnyArray | None, *, screen: bool, statistics: Kin
         "Give the number of sources, or use fewer sensors, such as the leading principal components.",
     )
     if statistics != "cumulant":
-        return over_batch(_count_tiles, y.shape[:-2], y, mask, statistics=statistics, screen=screen)
-    return over_batch(count_eigenvalues, y.shape[:-2], all_statistics(y, mask, screen=screen))
+        return over_batch(_count_tiles, y.shape[:-2], y, mask, statistics=statistics, screen=screen), None
+    moments = all_statistics(y, mask, screen=screen)
+    return over_batch(count_eigenvalues, y.shape[:-2], moments), moments
 
 
 def count_sources(y: ArrayLike, *, mask: ArrayLike | None = None, statistics: Kind = "cumulant") -> Array:
@@ -53,7 +57,7 @@ def count_sources(y: ArrayLike, *, mask: ArrayLike | None = None, statistics: Ki
     `IdentificationWarning` says where it is only a lower bound. With the `statistics` of time structure, it
     counts the sources whose power varies from tile to tile.
     """
-    tally = counted(*inputs.samples(y, mask), screen=True, statistics=statistics)
+    tally, _ = counted(*inputs.samples(y, mask), screen=True, statistics=statistics)
     if not is_traced(tally) and (n_bounds := int((~tally.complete).sum())):
         message = (
             f"{n_bounds} of {tally.n_sources.size} counts are lower bounds. {Status.MORE_SOURCES.advice}"

@@ -2,60 +2,92 @@
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import jax
 import numpy as np
-from jax import Array
 
 from jaxica._src.algebra.limits import max_sources
 from jaxica._src.api.count import counted
 from jaxica._src.api.routes import identify_planned
-from jaxica._src.execution.host import by_count
+from jaxica._src.execution.dispatch import over_batch
+from jaxica._src.execution.host import by_count, redone
 from jaxica._src.pipeline.plan import FEW_SENSORS, Given, Plan
 from jaxica._src.result.advice import WRONG_MODEL
 from jaxica._src.result.mixture import Mixture, with_padding_unknown
 from jaxica._src.result.status import Status
+from jaxica._src.statistics.central import Statistics
 from jaxica._src.types import AnyArray
 from jaxica._src.uncertainty.count import Tally
+from jaxica._src.uncertainty.further import ROOM, further_sources
+
+
+class _Members(NamedTuple):
+    tally: Tally
+    moments: Statistics | None
+    y: AnyArray
+    mask: AnyArray | None
+    given: Given
+
+
+def _identified(members: _Members, plan: Plan, asked: dict) -> tuple[Mixture, np.ndarray]:
+    """Members of one count, and how many further sources each shows."""
+    tally, moments, y, mask, given = members
+    mixture = jax.device_get(identify_planned(y, mask, given, plan))
+    usable = ~np.isin(mixture.status, (Status.NOT_FINITE, Status.TOO_LITTLE_RANK))
+    found = ~tally.complete | (tally.n_sources > 0)
+    whole = (
+        usable & found & tally.complete & (mixture.errors.max(1) < np.pi / 4)
+    )  # or it is no start for a fit
+    errors, more = np.asarray(mixture.errors), np.zeros(len(y), np.int32)
+    room = plan.n_sources < max_sources(plan.n_sensors, complex=plan.complex)
+    if moments is not None and room and whole.any():
+        further = jax.device_get(over_batch(further_sources, (len(y),), moments, mixture.mixing))
+        errors = np.minimum(np.hypot(errors, further.gaps * whole[:, None]), np.pi / 2)
+        more = further.n_sources * whole
+
+    vague = ~found | (mixture.ok & (errors >= given.tolerance[:, None]).any(1))
+    status = np.select(
+        [~usable, vague & tally.complete, ~tally.complete],
+        [mixture.status, Status.NOT_DETERMINED, Status.MORE_SOURCES],
+        mixture.status,
+    )
+    changes = {"status": status.astype(np.int32), "errors": errors, **asked}
+    for name in "mixing", "unmixing", "autocumulants", "deviations", "n_sources", "track":
+        changes[name] = (getattr(mixture, name).T * found).T
+    return dataclasses.replace(mixture, **changes), more
+
+
+def _settled(members: _Members, *, plan_for: Callable[[int], Plan], limit: int, asked: dict) -> Mixture:
+    """Data that no few sources explain, as most real recordings of many sensors, get a source for each."""
+    tally = members.tally
+    over, counts = tally.n_sources > limit, np.clip(tally.n_sources, 1, limit)
+    bound = ~tally.complete | over
+    square = bound & ((counts < tally.rank) | over | (members.y.shape[-2] > FEW_SENSORS))
+    counts, members = (
+        np.where(square, tally.rank, counts),
+        members._replace(tally=tally._replace(complete=~bound)),
+    )
+    mixture, more = by_count(lambda n, group: _identified(group, plan_for(n), asked), counts, members)
+
+    doubtful = (mixture.errors >= np.asarray(members.given.tolerance)[..., None]).any(-1)
+    wrong = (bound | (mixture.misfit > WRONG_MODEL)) & doubtful & (counts > tally.rank) & (more == 0)
+    revised = tally._replace(
+        n_sources=np.where(wrong, tally.rank, counts + more),  # type: ignore[arg-type]
+        complete=~wrong & (more < ROOM),
+    )
+    again = partial(_settled, plan_for=plan_for, limit=limit, asked=asked)
+    return redone(again, wrong | (more > 0), mixture, members._replace(tally=revised))
 
 
 def identify_counted(
     y: AnyArray, mask: AnyArray | None, given: Given, plan_for: Callable[[int], Plan], **asked: str | None
 ) -> tuple[Mixture, Plan]:
-    """The result keeps the options as `asked`, since members may differ.
-
-    Data that no few sources explain, as most real recordings of many sensors, get a source for each sensor.
-    """
+    """The result keeps the options as `asked`, since members may differ."""
     plan = plan_for(1)
     method = "phi" if plan.timed and asked["method"] == "auto" else str(asked["method"])
     limit = max_sources(plan.n_sensors, complex=plan.complex, method=method)
-    tally = jax.device_get(counted(y, mask, screen=plan.screen, statistics=plan.statistics))  # type: ignore[arg-type]
-    bound = ~tally.complete | (tally.n_sources > limit)
-
-    def group(
-        n_sources: int, tally: Tally, bound: Array, y: AnyArray, mask: AnyArray, given: Given
-    ) -> Mixture:
-        mixture = jax.device_get(identify_planned(y, mask, given, plan_for(n_sources)))
-        usable, found = (
-            ~np.isin(mixture.status, (Status.NOT_FINITE, Status.TOO_LITTLE_RANK)),
-            bound | (tally.n_sources > 0),
-        )
-        status = np.where(
-            usable & ~found,
-            Status.NOT_DETERMINED,
-            np.where(usable & bound, Status.MORE_SOURCES, mixture.status),
-        )
-        changes: dict = {"status": status.astype(np.int32), **asked}
-        for name in "mixing", "unmixing", "autocumulants", "deviations", "n_sources", "track", "errors":
-            changes[name] = (getattr(mixture, name).T * found).T
-        return dataclasses.replace(mixture, **changes)
-
-    counts = np.clip(tally.n_sources, 1, limit)
-    square = bound & ((counts < tally.rank) | (tally.n_sources > limit) | (y.shape[-2] > FEW_SENSORS))
-    counts = np.where(square, tally.rank, counts)
-    mixture = jax.device_get(by_count(group, counts, tally, bound, y, mask, given))
-    doubtful = (mixture.errors >= np.asarray(given.tolerance)[..., None]).any(-1)
-    if (again := (bound | (mixture.misfit > WRONG_MODEL)) & doubtful & (counts > tally.rank)).any():
-        counts, bound = np.where(again, tally.rank, counts), bound | again
-        mixture = by_count(group, counts, tally, bound, y, mask, given)
-    return jax.device_put(with_padding_unknown(mixture)), plan_for(int(counts.max(initial=1)))
+    tally, moments = jax.device_get(counted(y, mask, screen=plan.screen, statistics=plan.statistics))  # type: ignore[arg-type]
+    mixture = _settled(_Members(tally, moments, y, mask, given), plan_for=plan_for, limit=limit, asked=asked)
+    return jax.device_put(with_padding_unknown(mixture)), plan_for(mixture.mixing.shape[-1])

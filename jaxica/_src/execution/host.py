@@ -56,4 +56,17 @@ def by_count[T](function: Callable[..., T], counts: np.ndarray, *args: PyTree) -
 
     whole = joined([group(count) for count in np.unique(flat).tolist() or [1]])
     places = np.argsort(np.argsort(flat, stable=True))
-    return jax.device_put(jax.tree.map(lambda x: x[places].reshape(counts.shape + x.shape[1:]), whole))
+    return jax.tree.map(lambda x: x[places].reshape(counts.shape + x.shape[1:]), whole)
+
+
+def redone[T](function: Callable[[PyTree], T], chosen: np.ndarray, results: T, members: PyTree) -> T:
+    """`results`, with `function(members)` in place of the `chosen` ones."""
+    if not chosen.any():
+        return results
+    if chosen.all():
+        return function(members)
+
+    def group(again: int, old: T, own: PyTree) -> T:
+        return function(own) if again else old
+
+    return by_count(group, chosen.astype(int), results, members)

@@ -60,9 +60,13 @@ def features(columns: Columns, target: Target) -> Float[Array, "N R"]:
     return _weighted(outer(columns), target)
 
 
-def misfit(terms: Terms, target: Target) -> Scalar:
+def residual(terms: Terms, target: Target) -> Quartic:
     b = features(terms.columns, target)
-    return squared(target.cumulant - (b * terms.kurtoses) @ b.T).sum()
+    return target.cumulant - (b * terms.kurtoses) @ b.T
+
+
+def misfit(terms: Terms, target: Target) -> Scalar:
+    return squared(residual(terms, target)).sum()
 
 
 def cost(terms: Terms, target: Target) -> Scalar:

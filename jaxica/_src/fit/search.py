@@ -49,7 +49,7 @@ def _moved(target: Target, terms: Terms) -> Terms:
     return model.retract(terms, u, target)
 
 
-def _descend(terms: Terms, target: Target, *, hot: bool) -> Fit:
+def descend(terms: Terms, target: Target, *, hot: bool) -> Fit:
     double, dense = epsilon(terms.columns) < 1e-10, model.is_dense(terms.columns)
     max_steps = 300 if hot or (double and dense) else 60 if dense else 30
     return levenberg_marquardt(model.LEAST_SQUARES, terms, target, max_steps, 1e-17 if double else 1e-5)
@@ -88,7 +88,7 @@ def fit_cumulant(
         terms = model.with_kurtoses(jnp.where(resumed, search.best.point.columns, columns), target)
         if hot:
             terms = terms._replace(heat=jnp.where((search.attempts >= last) & ~resumed, _HEAT, terms.heat))
-        return _descend(terms, target, hot=hot), resumed
+        return descend(terms, target, hot=hot), resumed
 
     cold = jnp.zeros_like(target.ridge)
     blank = Terms(starts[last], jnp.zeros(starts.shape[-1], cold.dtype), cold)

@@ -16,6 +16,7 @@ from jaxica._src.types import Columns, Flag, PerSource, Scalar
 
 SIGNIFICANT = 3  # standard errors
 LEAST_REST = 0.2  # of a source's kurtosis, which must be left without any one block
+T_SQUARED = (N_BLOCKS - 1) / (N_BLOCKS - 3)  # the mean of a squared t statistic from the blocks
 _UNEQUAL = 3
 _FEWEST = 4  # blocks' worth of samples, below which their spread says nothing
 
@@ -45,11 +46,7 @@ def variance(squares: Float[Array, "K ..."], shares: Float[Array, " K"]) -> Arra
 
 def chance(n_terms: Scalar | int) -> Scalar:
     """The mean of so many squared t statistics that is `SIGNIFICANT` (after Wilson and Hilferty)."""
-    return (
-        (1 + SIGNIFICANT * jnp.sqrt(2 / 9 / jnp.maximum(n_terms, 0.25))) ** 3
-        * (N_BLOCKS - 1)
-        / (N_BLOCKS - 3)
-    )
+    return T_SQUARED * (1 + SIGNIFICANT * jnp.sqrt(2 / 9 / jnp.maximum(n_terms, 0.25))) ** 3
 
 
 def recurs(kurtoses: PerSource, moves: Float[Array, "K R"]) -> Bool[Array, " R"]:
@@ -62,16 +59,18 @@ def centred_sums(sums: Array, shares: Float[Array, " K"]) -> Array:
     return sums - shares.reshape(-1, *[1] * (sums.ndim - 1)) * sums.sum(0)
 
 
-def turns(moves: Inexact[Array, "K axes R"], columns: Columns, to_sensors: Array) -> Float[Array, "K R"]:
-    """The squared angle by which each move turns each column, as the sensors see it.
-
-    A sensor in much larger units than the others would hide them. So one whose deviation is further than
-    `_UNEQUAL` times from the typical one counts as if it were that far.
-    """
+def in_like_units(to_sensors: Array) -> Array:
+    """A sensor in much larger units than the others would hide them. So one whose deviation is further than
+    `_UNEQUAL` times from the typical one counts as if it were that far."""
     deviations = norm(to_sensors, 1)
     logs = jnp.log(nonzero(deviations))
     logs -= logs.sum() / nonzero((deviations > 0).sum())
-    to_sensors = to_sensors * jnp.exp(logs.clip(-np.log(_UNEQUAL), np.log(_UNEQUAL)) - logs)[:, None]
+    return to_sensors * jnp.exp(logs.clip(-np.log(_UNEQUAL), np.log(_UNEQUAL)) - logs)[:, None]
+
+
+def turns(moves: Inexact[Array, "K axes R"], columns: Columns, to_sensors: Array) -> Float[Array, "K R"]:
+    """The squared angle by which each move turns each column, as the sensors see it."""
+    to_sensors = in_like_units(to_sensors)
     seen, moved = to_sensors @ columns, to_sensors @ moves
     power = squared(seen).sum(0)
     return squared(moved - seen * (seen.conj() * moved).sum(1, keepdims=True) / power).sum(1) / power

@@ -211,3 +211,21 @@ def test_refusals_name_the_limit_and_the_way_out(shape, n_sources, options, mess
 def test_counting_is_refused_under_jit():
     with pytest.raises(ValueError, match="outside jit"):
         jax.jit(lambda y: jaxica.identify(y, "auto"))(jnp.zeros((3, 100)))
+
+
+@quiet
+def test_a_source_that_one_sensor_hears_is_never_ok_on_a_chance_principal_axis():
+    rng, a = np.random.default_rng(8), np.eye(4, 1)
+    y = a @ rng.laplace(size=(200, 1, 2000)) + 0.35 * rng.normal(size=(200, 4, 2000))
+    mixture = jaxica.identify(y, 1, method="infomax")
+    assert not (mixture.ok & (degrees(a, mixture.mixing)[:, 0] > 15)).any()
+
+
+@quiet
+def test_sensors_that_hear_only_noise_do_not_inflate_the_errors():
+    rng = np.random.default_rng(9)
+    a = np.repeat(np.eye(8, 2), 2, 0)
+    y = a @ rng.laplace(size=(15, 2, 5000)) + 0.3 * rng.normal(size=(15, 16, 5000))
+    mixture = jaxica.identify(y, 2, method="infomax")
+    assert mixture.ok.all()
+    assert 0.5 < np.degrees(np.linalg.norm(mixture.errors)) / np.linalg.norm(degrees(a, mixture.mixing)) < 2

@@ -59,18 +59,21 @@ def centred_sums(sums: Array, shares: Float[Array, " K"]) -> Array:
     return sums - shares.reshape(-1, *[1] * (sums.ndim - 1)) * sums.sum(0)
 
 
-def in_like_units(to_sensors: Array) -> Array:
+def in_like_units(to_sensors: Array, deviations: Array | None = None) -> Array:
     """A sensor in much larger units than the others would hide them. So one whose deviation is further than
-    `_UNEQUAL` times from the typical one counts as if it were that far."""
-    deviations = norm(to_sensors, 1)
+    `_UNEQUAL` times from the typical one counts as if it were that far. The `deviations` are needed if the
+    axes do not span the sensors."""
+    deviations = norm(to_sensors, 1) if deviations is None else deviations
     logs = jnp.log(nonzero(deviations))
     logs -= logs.sum() / nonzero((deviations > 0).sum())
     return to_sensors * jnp.exp(logs.clip(-np.log(_UNEQUAL), np.log(_UNEQUAL)) - logs)[:, None]
 
 
-def turns(moves: Inexact[Array, "K axes R"], columns: Columns, to_sensors: Array) -> Float[Array, "K R"]:
+def turns(
+    moves: Inexact[Array, "K axes R"], columns: Columns, to_sensors: Array, deviations: Array | None = None
+) -> Float[Array, "K R"]:
     """The squared angle by which each move turns each column, as the sensors see it."""
-    to_sensors = in_like_units(to_sensors)
+    to_sensors = in_like_units(to_sensors, deviations)
     seen, moved = to_sensors @ columns, to_sensors @ moves
     power = squared(seen).sum(0)
     return squared(moved - seen * (seen.conj() * moved).sum(1, keepdims=True) / power).sum(1) / power

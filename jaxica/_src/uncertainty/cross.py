@@ -24,7 +24,7 @@ from jaxica._src.statistics.frame import centred, count_of
 from jaxica._src.statistics.hermitian import outer, unpack
 from jaxica._src.statistics.outliers import Screened
 from jaxica._src.types import Basis, Columns, Mask, PerSource, Quartic, Samples, Square
-from jaxica._src.uncertainty.blocks import centred_sums
+from jaxica._src.uncertainty.blocks import centred_sums, turns
 
 
 class Cross(NamedTuple):
@@ -37,10 +37,19 @@ class Cross(NamedTuple):
     cumulant_moves: Inexact[Array, "K P R"]
     slow: Bool[Array, " R"]
     """The sources that keep two thirds of their variance from one block to the next."""
+    powers: Float[Array, " P"]
 
     @property
     def kurtoses(self) -> PerSource:
         return self.cumulants.diagonal().real
+
+    def deviations(self) -> Float[Array, " J"]:
+        """Of the sensors."""
+        return jnp.sqrt(squared(self.to_sensors) @ self.powers)
+
+    def turns(self, moves: Inexact[Array, "K P R"]) -> Float[Array, "K R"]:
+        own = jnp.eye(len(self.powers), len(self.slow), dtype=moves.dtype)
+        return turns(moves, own, self.to_sensors, self.deviations())
 
 
 def _to_sensors(mixing: Columns) -> Array:
@@ -66,19 +75,20 @@ def cross_of_samples(kept: Screened, statistics: Statistics, columns: Columns, u
     def sums(parameters: tuple[Array, ...], probes: Array, used: Mask) -> tuple[Array, ...]:
         s, pseudo = probes[: len(unmixing)], parameters[-1]
         cubes = s * (squared(s) - 2) - pseudo * s.conj()
-        return inner(probes, s), inner(probes, cubes), s.sum(1), count_of(s, used)
+        return inner(probes, s), inner(probes, cubes), s.sum(1), count_of(s, used), squared(probes).sum(1)
 
     parameters = frame.origin, unmixing @ frame.forward, mixing, statistics.scale(), pseudo
     used = every(kept.y, kept.mask) & statistics.finite
     totals = sum_over_blocks(probes, sums, parameters, kept.y, used, cached_length(len(kept.y)))
-    second, fourth, means, shares = (x / nonzero(statistics.n_samples) for x in totals)
+    second, fourth, means, shares, powers = (x / nonzero(statistics.n_samples) for x in totals)
     moves = lax.stop_gradient([centred_sums(x, shares) for x in (second, fourth)])
     own = jnp.eye(second.shape[1], len(unmixing), dtype=shares.dtype) * (
         2 + squared(pseudo.T)
     )  # the variance moves too
     lasting = (means[1:] * means[:-1].conj()).real.sum(0) / nonzero((shares[1:] * shares[:-1]).sum())
+    moves[1] -= own * moves[0]
     return Cross(
-        _to_sensors(mixing), fourth.sum(0), shares, moves[0], moves[1] - own * moves[0], lasting > 2 / 3
+        _to_sensors(mixing), fourth.sum(0), shares, moves[0], moves[1], lasting > 2 / 3, powers.sum(0)
     )
 
 
@@ -100,4 +110,5 @@ def cross_of_statistics(whole: Statistics, mixing: Columns, unmixing: Array) -> 
         probes @ blocks.axes @ covariances @ (w @ blocks.axes).conj().T,
         jax.vmap(contracted, (0, None))(cumulants, blocks.axes),
         jnp.zeros(len(w), bool),
+        squared(probes).sum(1),
     )

@@ -9,10 +9,12 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Inexact
 
+from jaxica._src.execution.definite import solve_definite
 from jaxica._src.execution.samples import N_BLOCKS
 from jaxica._src.likelihood.infomax import Fitted, Pairs, White
 from jaxica._src.likelihood.scores import N_FUNCTIONS, score
 from jaxica._src.numerics.linalg import (
+    add_diagonal,
     inner,
     nonzero,
     off_diagonal,
@@ -20,10 +22,24 @@ from jaxica._src.numerics.linalg import (
     transformed,
 )
 from jaxica._src.types import PerSource
-from jaxica._src.uncertainty.blocks import SIGNIFICANT, Errors, centred_sums, chance, recurs, turns, variance
+from jaxica._src.uncertainty.blocks import SIGNIFICANT, Errors, centred_sums, chance, recurs, variance
 from jaxica._src.uncertainty.cross import Cross
 
 _ROUNDING = 1e-8  # a squared gap that float32 could make
+
+
+def _loose_axes(cross: Cross) -> PerSource | float:
+    """What the variances gain where the principal axes are hardly stronger than those that were dropped: an
+    axis of power p turns `p / (p - q)` times as far as it would alone, towards those of power q."""
+    n_sensors, n = len(cross.to_sensors), len(cross.kurtoses)
+    if n == n_sensors:
+        return 0.0
+    standard = cross.to_sensors / nonzero(cross.deviations())[:, None]
+    gram = standard[:, :n].conj().T @ standard[:, :n]
+    dropped = (squared(standard) * cross.powers)[:, n:].sum() / (n_sensors - n)
+    moves = cross.covariance_moves.at[:, :n].set(0)
+    loose, firm = cross.turns(moves @ solve_definite(add_diagonal(gram, -dropped), gram)), cross.turns(moves)
+    return variance(loose - firm, cross.shares)
 
 
 def with_bias(moves: Inexact[Array, "K R R"], cross: Cross) -> Errors:
@@ -38,11 +54,12 @@ def with_bias(moves: Inexact[Array, "K R R"], cross: Cross) -> Errors:
     n_terms = len(cross.to_sensors) - 1
     each, overall = surprise.sum(0) / max(n_probes - 1, 1), surprise.sum() / max(n_probes - 1, 1) / n_sources
     real = jnp.maximum(1 - chance(n_terms) / each, 1 - chance(n_terms * n_sources) / overall).clip(0)
-    turned = turns(jnp.concatenate([gap[None], moves, gap_moves]), own, cross.to_sensors)
+    turned = cross.turns(jnp.concatenate([gap[None], moves, gap_moves]))
     chances, cumulants = (variance(x, cross.shares) for x in jnp.split(turned[1:], 2))
-    biased = (real * turned[0]).sum() > cumulants.sum() / 2
-    misfit = jnp.where(real.any(), each.max(), 1)
-    return Errors(chances + real * turned[0], misfit, cross.slow.any(), biased).only(~cross.slow)
+    bias, misfit = jnp.maximum(real * turned[0], _loose_axes(cross)), jnp.where(real.any(), each.max(), 1)
+    return Errors(chances + bias, misfit, cross.slow.any(), bias.sum() > cumulants.sum() / 2).only(
+        ~cross.slow
+    )
 
 
 def outside_variances(cross: Cross) -> PerSource:

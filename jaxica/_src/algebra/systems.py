@@ -3,6 +3,8 @@
 Only the distinct entries of each map are formed.
 """
 
+from functools import reduce
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -52,9 +54,6 @@ def _minors(x: Array, y: Array, rows: tuple[np.ndarray, ...], columns: tuple[np.
 
 def phi_system(h: Inexact[Array, "J J R"], rough: bool) -> MatrixSet:
     """Algorithm 1: a basis of the symmetric W with `sum_st w_st phi(H_s, H_t) = 0`."""
-    n_sources = h.shape[-1]
-    s, t, weight = triangle(n_sources)
-    x, y = h[..., s] * weight.astype(h.dtype), h[..., t]
     # phi is antisymmetric in (i, l) and in (j, k), and Hermitian between those two pairs.
     first, second = np.triu_indices(len(h), 1)
     if jnp.iscomplexobj(h):
@@ -62,9 +61,12 @@ def phi_system(h: Inexact[Array, "J J R"], rough: bool) -> MatrixSet:
     else:
         p, q, scale = triangle(len(first))
     rows, columns = (first[p], second[p]), (first[q], second[q])
-    system = _minors(x, y, rows, columns) + _minors(y, x, rows, columns)
-    system = system.real + system.imag if jnp.iscomplexobj(h) else system * scale[:, None].astype(h.dtype)
-    return unpack(_null_space(system, n_sources, rough), complex=False)
+    # The real plus the imaginary part, from real products: XLA does not vectorize complex ones.
+    a, b = h.real, h.imag
+    factors = [(a, a + b), (b, a - b)] if jnp.iscomplexobj(h) else [(h, h)]
+    half = reduce(jnp.add, (_minors(x[..., None], y[:, :, None], rows, columns) for x, y in factors))
+    system = pack(jnp.moveaxis(half + half.mT, 0, -1)) * scale.astype(half.dtype)
+    return unpack(_null_space(system.T, h.shape[-1], rough), complex=False)
 
 
 def psi_system(h: Inexact[Array, "J J R"], rough: bool) -> MatrixSet:

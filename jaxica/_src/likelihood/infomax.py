@@ -10,16 +10,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, Inexact
 
-from jaxica._src.execution.loops import iterate
-from jaxica._src.execution.reductions import row_sums
 from jaxica._src.execution.samples import cached_length, sum_over_samples
 from jaxica._src.likelihood.scores import Scores, Sources, learn, score
 from jaxica._src.numerics.linalg import (
     add_diagonal,
     from_real_rows,
     inner,
-    nonzero,
-    norm,
     off_diagonal,
     real_rows,
     squared,
@@ -28,13 +24,9 @@ from jaxica._src.numerics.linalg import (
 )
 from jaxica._src.numerics.precision import epsilon
 from jaxica._src.solvers.ascent import Geometry, Point, ascend, solve_near
-from jaxica._src.solvers.eigenspace import spectrum
 from jaxica._src.solvers.implicit import implicit_root
-from jaxica._src.types import Basis, Count, Flag, Mask, Operator, Samples, Scalar, Square
+from jaxica._src.types import Basis, Flag, Mask, Operator, Samples, Scalar
 
-_ROUGH_STEPS, _ROUGH_TURN = 30, 0.1  # the start is good enough once no row turns by more radians
-_INERTIA = 0.3  # of the pull across a row, once the first steps have not sufficed
-_BLEND = 36  # three standard errors of a cross-kurtosis, squared, times the samples
 _SINGLE, _DOUBLE = 0.02, 1e-20  # the squared step that is left, in standard errors, for each unknown
 _PASSES = 200
 _LEAST = 0.02  # curvature that a step assumes, where two Gaussian sources have none
@@ -100,47 +92,6 @@ def _means(w: Basis, white: White) -> tuple[Sums, Scores]:
     scores = learn(s, white.n_samples)
     sums = sum_over_samples(pair_sums, scores, s, None, cached_length(len(s)))
     return Sums(*(x / white.n_samples for x in sums)), scores
-
-
-def _orthogonal(w: Basis) -> Basis:
-    values, vectors = spectrum(w @ w.conj().T)
-    return (vectors * lax.rsqrt(jnp.maximum(values, 1e-6 * values[-1] + 1e-30))) @ vectors.conj().T @ w
-
-
-def rough_unmixing(white: White, pseudo: Square, w: Basis) -> Basis:
-    """FastICA's iteration from `w`, for the contrast `E|s|^3`. It needs no good start: unlike a bounded
-    score, this one leaves a saddle quickly even if the sources are very sparse."""
-    complex = jnp.iscomplexobj(w)
-
-    def sums(w: Basis, z: Samples, used: Mask) -> tuple[Array, ...]:
-        s = transformed(w, z if used is None else z * used)
-        size = jnp.sqrt(squared(s)) if complex else jnp.abs(s)
-        mirrored = (s * s / nonzero(size)).sum(1) / 2 if complex else 0 * w[0]
-        slope = (1.5 if complex else 2) * row_sums(list, [size])[:, 0]
-        return inner(s * size, z), slope, mirrored
-
-    def at_a_saddle(w: Basis, white: White, pseudo: Square) -> Flag:
-        """Two equal blends of two sources share their kurtosis, where two separate sources share none."""
-        powers, related = squared(transformed(w, white.z)), squared(w @ pseudo @ w.T)
-        shared = add_diagonal(powers @ powers.T / white.n_samples - 1 - related, -1)
-        blended = 2 * shared * shared.diagonal() > shared.diagonal() ** 2
-        return off_diagonal(blended & blended.T & (shared**2 * white.n_samples > _BLEND)).any()
-
-    def step(state: tuple[Basis, Count, Flag], data: tuple[White, Square]) -> tuple[Basis, Count, Flag]:
-        (w, steps, _), (white, pseudo) = state, data
-        pull, slope, mirrored = sum_over_samples(sums, w, white.z, None, cached_length(len(w)))
-        pull = (pull - slope[:, None] * w - mirrored[:, None] * (w @ pseudo).conj()) / white.n_samples
-        along = (pull * w.conj()).sum(1, keepdims=True).real
-        # A row that has found nothing yet is pulled by noise. Keeping some of it lets weak signs add up.
-        inertia = _INERTIA * (steps >= _ROUGH_STEPS // 4) * norm(pull - along * w, 1)[:, None]
-        new = _orthogonal(
-            jnp.where(along < 0, -pull, pull) + (inertia + 0.01 * jnp.abs(along).max()) * w
-        )  # no row may vanish
-        moving = 1 - squared((new * w.conj()).sum(1)).min() > _ROUGH_TURN**2
-        return new, steps + 1, lax.cond(moving, lambda *_: jnp.array(True), at_a_saddle, new, *data)
-
-    state = _orthogonal(w), jnp.array(0), jnp.array(True)
-    return iterate(lambda s: (s[1] < _ROUGH_STEPS + len(w) // 4) & s[2], step, state, (white, pseudo))[0]
 
 
 def _matrix(step: Array, w: Basis) -> Basis:

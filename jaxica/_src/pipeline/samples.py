@@ -7,7 +7,8 @@ from jax import Array, lax
 from jaxica._src.execution.loops import select
 from jaxica._src.execution.samples import every
 from jaxica._src.likelihood.fit import Refined, fit_likelihood
-from jaxica._src.likelihood.infomax import White, fit_infomax, rough_unmixing
+from jaxica._src.likelihood.infomax import White, fit_infomax
+from jaxica._src.likelihood.start import rough_unmixing
 from jaxica._src.numerics.linalg import nonzero, norm, off_diagonal, squared, transformed, unit_columns
 from jaxica._src.pipeline.estimate import Estimate, described
 from jaxica._src.pipeline.plan import Given, Plan

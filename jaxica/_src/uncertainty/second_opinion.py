@@ -7,7 +7,7 @@ minds an error in s. Its gap to the column measures a bias that no block shows.
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Inexact
+from jaxtyping import Bool, Inexact
 
 from jaxica._src.execution.definite import solve_definite
 from jaxica._src.execution.samples import N_BLOCKS
@@ -26,6 +26,7 @@ from jaxica._src.uncertainty.blocks import SIGNIFICANT, Errors, centred_sums, ch
 from jaxica._src.uncertainty.cross import Cross
 
 _ROUNDING = 1e-8  # a squared gap that float32 could make
+_FAINT_KURTOSIS, _FAINT_INFORMATION = 0.5, 1.1  # those of a binary source under as much noise
 
 
 def _loose_axes(cross: Cross) -> PerSource | float:
@@ -42,8 +43,13 @@ def _loose_axes(cross: Cross) -> PerSource | float:
     return variance(loose - firm, cross.shares)
 
 
-def with_bias(moves: Inexact[Array, "K R R"], cross: Cross) -> Errors:
-    """From the method's own `moves` among the sources. Outside their span, the covariance moves it."""
+def with_bias(
+    moves: Inexact[Array, "K R R"], cross: Cross, faint: Bool[Array, " R"] | bool = False
+) -> Errors:
+    """From the method's own `moves` among the sources. Outside their span, the covariance moves it.
+
+    A `faint` source may be mostly noise, so it has as much bias as the cumulant could miss.
+    """
     n_probes, n_sources = cross.cumulants.shape
     moves = jnp.concatenate([moves, cross.covariance_moves[:, n_sources:]], 1)
     own, kurtoses = jnp.eye(n_probes, n_sources, dtype=moves.dtype), nonzero(cross.kurtoses)
@@ -56,7 +62,8 @@ def with_bias(moves: Inexact[Array, "K R R"], cross: Cross) -> Errors:
     real = jnp.maximum(1 - chance(n_terms) / each, 1 - chance(n_terms * n_sources) / overall).clip(0)
     turned = cross.turns(jnp.concatenate([gap[None], moves, gap_moves]))
     chances, cumulants = (variance(x, cross.shares) for x in jnp.split(turned[1:], 2))
-    bias, misfit = jnp.maximum(real * turned[0], _loose_axes(cross)), jnp.where(real.any(), each.max(), 1)
+    bias = jnp.maximum(real * turned[0], jnp.maximum(_loose_axes(cross), jnp.where(faint, cumulants, 0)))
+    misfit = jnp.where(real.any(), each.max(), 1)
     return Errors(chances + bias, misfit, cross.slow.any(), bias.sum() > cumulants.sum() / 2).only(
         ~cross.slow
     )
@@ -75,9 +82,8 @@ def jade_errors(cross: Cross) -> Errors:
     n, weights = len(cross.kurtoses), cross.kurtoses**2
     free = cross.cumulant_moves[:, :n] / nonzero(cross.kurtoses)
     slack = cross.covariance_moves[:, :n] - free - free.conj().mT
-    errors = with_bias(
-        off_diagonal(free + slack * weights[:, None] / nonzero(weights[:, None] + weights)), cross
-    )
+    moves = off_diagonal(free + slack * weights[:, None] / nonzero(weights[:, None] + weights))
+    errors = with_bias(moves, cross, jnp.abs(cross.kurtoses) < _FAINT_KURTOSIS)
     # A Gaussian source's kurtosis has four times the variance of its cross-cumulants, or twice if complex.
     noise = variance(squared(cross.cumulant_moves), cross.shares)
     doubt = jnp.minimum(noise.diagonal(), 4 * off_diagonal(noise[:n]).sum(0) / (n - 1) if n > 1 else jnp.inf)
@@ -102,6 +108,6 @@ def infomax_errors(white: White, fitted: Fitted, cross: Cross) -> Errors:
     credit = jnp.maximum(pairs.plain - 1, 0) ** 2 > (N_FUNCTIONS + 1) * chance(N_FUNCTIONS + 1) * level
     pairs = Pairs(1 + credit * (pairs.plain - 1), credit * pairs.mirrored).definite(1e-4)
     typical = off_diagonal(level).sum(1) / (n - 1) if n > 1 else level[0]
-    return with_bias(pairs.solve(gradients), cross).only(
+    return with_bias(pairs.solve(gradients), cross, scores.information < _FAINT_INFORMATION).only(
         excess[:, 0] ** 2 > (N_FUNCTIONS + n) * chance(N_FUNCTIONS + n) * typical
     )

@@ -35,6 +35,9 @@ LAWS = {
     "bpsk": lambda rng, shape: rng.choice([-1.0, 1], shape),
     "pam": lambda rng, shape: rng.choice([-3, -1, 1, 3], shape) / 5**0.5,
     "skewed": lambda rng, shape: rng.exponential(size=shape) - 1,
+    "pulses": lambda rng, shape: ((rng.random(shape) < 0.21) - 0.21) / 0.41,  # these three have no kurtosis
+    "ternary": lambda rng, shape: rng.choice([-1, 0, 0, 0, 0, 1], shape) * 3**0.5,
+    "keyed": lambda rng, shape: 1j ** rng.integers(4, size=shape) * rng.choice([0, 2**0.5], shape),
     "student": lambda rng, shape: rng.standard_t(3, shape) / 3**0.5,
     "cauchy": lambda rng, shape: rng.standard_cauchy(shape),
     "rare": lambda rng, shape: gaussian(rng, shape) * (rng.random(shape) < 0.01) * 10,
@@ -46,7 +49,7 @@ LAWS = {
 
 def kind(n_sensors, n_sources, n_samples, law, snr_db=30, *changes, complex=None):
     """Each of the `changes` is a function `(rng, y)` of one finished recording."""
-    complex = law == "qpsk" if complex is None else complex
+    complex = law in ("qpsk", "keyed") if complex is None else complex
 
     def draw(rng, size):
         a = columns(rng, size, n_sensors, n_sources, complex=complex)

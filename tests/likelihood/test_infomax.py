@@ -10,9 +10,12 @@ import pytest
 import jaxica
 from jaxica import Estimator, Status
 from jaxica._src.likelihood import scores
+from jaxica._src.likelihood.contrast import blended
+from jaxica._src.likelihood.infomax import White
+from jaxica._src.numerics.precision import own_settings
 from tests import problems
 from tests.problems import degrees, quiet
-from tests.recordings import jammer, kind
+from tests.recordings import LAWS, jammer, kind
 
 pytestmark = quiet
 
@@ -41,6 +44,33 @@ def test_clean_mixtures_come_out_better_than_from_fastica(law, share):
     theirs = np.array([FastICA(random_state=0).fit(member.T).mixing_ for member in y])
     assert mixture.ok.mean() > 0.9
     assert np.median(degrees(a, mixture.mixing)) < share * np.median(degrees(a, theirs))
+
+
+@pytest.mark.parametrize(("law", "n_sources"), [("pulses", 4), ("ternary", 4), ("keyed", 3)])
+def test_sources_without_kurtosis_are_not_left_blended(law, n_sources):
+    y, a = kind(4, n_sources, 5000, law, 60)(np.random.default_rng(1), 128 if law == "keyed" else 32)
+    mixture = jaxica.identify(y, n_sources)
+    assert mixture.ok.mean() > 0.9
+    assert degrees(a, mixture.mixing)[mixture.ok].max() < 5
+
+
+@pytest.mark.parametrize("law", ["pulses", "ternary", "keyed"])
+def test_two_blends_are_told_from_two_sources(law):
+    s = LAWS[law](np.random.default_rng(2), (4, 5000))
+    white = White((s - s.mean(1, keepdims=True)) / s.std(1, keepdims=True), 5000.0)
+    w = np.eye(4, dtype=s.dtype)
+    w[:2, :2] = [[0.8, 0.6], [-0.6, 0.8]]
+    assert jax.jit(own_settings(blended))(w, white).tolist() == [True, True, False, False]
+
+
+def test_a_source_that_is_mostly_noise_is_not_ok_and_biased():
+    rng = np.random.default_rng(4)
+    a = problems.columns(rng, 128, 4, 3, complex=True)
+    y = a * [1, 0.3, 0.15] @ LAWS["qpsk"](rng, (128, 3, 5000)) + 0.1 * problems.gaussian(
+        rng, (128, 4, 5000), True
+    )
+    mixture = jaxica.identify(y, 3, method="infomax")
+    assert degrees(a, mixture.mixing)[mixture.errors.max(1) < np.radians(10)].max(initial=0) < 20
 
 
 @pytest.mark.parametrize("law", ["qpsk", "bpsk"])

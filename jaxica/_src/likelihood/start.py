@@ -1,7 +1,5 @@
 """A start for the noise-free likelihood, from contrasts that are too smooth to have its false maxima."""
 
-from collections.abc import Sequence
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,20 +9,19 @@ from jaxtyping import Bool
 from jaxica._src.execution.loops import iterate
 from jaxica._src.execution.reductions import row_sums
 from jaxica._src.execution.samples import cached_length, sum_over_samples
+from jaxica._src.likelihood.contrast import contrasts
 from jaxica._src.likelihood.infomax import White
 from jaxica._src.numerics.linalg import (
     add_diagonal,
-    from_real_rows,
     inner,
     nonzero,
     norm,
     off_diagonal,
-    real_rows,
     squared,
     transformed,
 )
 from jaxica._src.solvers.eigenspace import spectrum
-from jaxica._src.types import Basis, Count, Flag, Mask, PerSource, Samples, Scalar, Square
+from jaxica._src.types import Basis, Count, Flag, Mask, Samples, Scalar, Square
 
 type _State = tuple[Basis, Count, Flag]  # the rows, the steps so far, and whether to go on
 
@@ -32,7 +29,6 @@ _ROUGH_STEPS, _ROUGH_TURN = 30, 0.1  # the start is good enough once no row turn
 _NUDGE, _FINE_TURN = 0.3, 0.01  # radians: off a saddle, and less than the next step from there
 _INERTIA = 0.3  # of the pull across a row, once the first steps have not sufficed
 _BLEND = 36  # three standard errors of a cross-kurtosis, squared, times the samples
-FLAT = 1  # a kurtosis this close to zero says little of whether a source is a blend
 
 
 def _orthogonal(w: Basis) -> Basis:
@@ -81,43 +77,20 @@ def _by_cubes(white: White, pseudo: Square, w: Basis) -> Basis:
     return iterate(lambda s: (s[1] < _ROUGH_STEPS + len(w) // 4) & s[2], step, state, (white, pseudo))[0]
 
 
-def _powers(parts: Sequence[Array]) -> list[Array]:
-    """Of `u = |s|^2`, and then the real and any imaginary parts of `u s`, `s^2`, `s^3` and `u s^2`."""
-    s = lax.complex(*parts) if len(parts) > 1 else parts[0]
-    u = squared(s)
-    odd = [u * s, s * s, s * s * s, u * s * s]
-    return [u, u * u, u * u * u, *(part(x) for part in (jnp.real, jnp.imag)[: len(parts)] for x in odd)]
-
-
-def _cumulants(w: Basis, white: White) -> tuple[PerSource, PerSource, PerSource]:
-    """Of each row's source: the squared third, the fourth and the sixth."""
-    parts = jnp.split(real_rows(transformed(w, white.z)), 1 + jnp.iscomplexobj(w))
-    means = row_sums(_powers, parts).T / white.n_samples
-    (power, fourth, sixth), (skew, pseudo, cube, lopsided) = means[:3], from_real_rows(means[3:], w)
-    fourth -= 2 * power**2 + squared(pseudo)
-    sixth -= 9 * power * fourth + 6 * power**3 + 9 * squared(skew) + squared(cube)
-    return squared(skew), fourth, sixth - (pseudo.conj() * (6 * lopsided - 9 * power * pseudo)).real
-
-
-def _contrast(w: Basis, white: White) -> Scalar:
-    third, fourth, sixth = _cumulants(w, white)
-    return (third / 6 + fourth**2 / 24 + sixth**2 / 720).sum()  # each over its variance
-
-
 def _by_cumulants(white: White, w: Basis) -> Basis:
-    """A power iteration among the rows of `FLAT` kurtosis, such as that of pulses which are on a fifth of the
+    """A power iteration among the rows of flat kurtosis, such as that of pulses which are on a fifth of the
     time. `E|s|^3` can be largest for a blend of those, which for cumulants is a saddle."""
 
     def step(state: _State, data: tuple[White, Bool[Array, " R"]]) -> _State:
         (w, steps, _), (white, flat) = state, data
-        pull = (jax.grad(_contrast)(w, white) @ w.T).conj()
+        pull = (jax.grad(lambda w: contrasts(w, white).total.sum())(w) @ w.T).conj()
         pull = jnp.where(steps == 0, nudge, pull) * (flat[:, None] & flat)
         new = _orthogonal(add_diagonal(pull / nonzero(jnp.abs(pull).max()), jnp.where(flat, 0.01, 1))) @ w
         return new, steps + 1, _turn(w, new) > (steps > 0) * _FINE_TURN**2
 
     signs = np.triu(np.random.default_rng(0).choice([-1, 1], w.shape), 1)
     nudge = add_diagonal(jnp.asarray(_NUDGE * (signs - signs.T) / len(w) ** 0.5, w.dtype), 1)
-    flat = jnp.abs(_cumulants(w, white)[1]) < FLAT
+    flat = contrasts(w, white).flat
     state = w, jnp.array(0), flat.sum() > 1
     return iterate(lambda s: (s[1] < _ROUGH_STEPS) & s[2], step, state, (white, flat))[0]
 

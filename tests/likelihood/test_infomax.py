@@ -63,14 +63,21 @@ def test_two_blends_are_told_from_two_sources(law):
     assert jax.jit(own_settings(blended))(w, white).tolist() == [True, True, False, False]
 
 
-def test_a_source_that_is_mostly_noise_is_not_ok_and_biased():
+def test_the_error_of_a_source_that_is_mostly_noise_covers_its_bias():
     rng = np.random.default_rng(4)
-    a = problems.columns(rng, 128, 4, 3, complex=True)
-    y = a * [1, 0.3, 0.15] @ LAWS["qpsk"](rng, (128, 3, 5000)) + 0.1 * problems.gaussian(
-        rng, (128, 4, 5000), True
-    )
-    mixture = jaxica.identify(y, 3, method="infomax")
-    assert degrees(a, mixture.mixing)[mixture.errors.max(1) < np.radians(10)].max(initial=0) < 20
+    a = np.array([[1, 0.6], [0, 0.8]]) * [1, 0.15]
+    y = a @ LAWS["qpsk"](rng, (64, 2, 5000)) + 0.1 * problems.gaussian(rng, (64, 2, 5000), True)
+    mixture = jaxica.identify(y, 2, method="infomax")
+    real, stated = degrees(a, mixture.mixing).max(1), np.degrees(mixture.errors.max(1))
+    assert (real < 3 * stated).all()
+
+
+def test_no_error_is_under_the_cramer_rao_bound():
+    """For two sources of information h on the axes, that is `sqrt(h / (h^2 - 1) / T)`. The hyperbolic
+    secant's law has `h = pi^2 / 8`, and is far enough from Gaussian for h to be learnt to a few percent."""
+    y, h = np.log(np.abs(np.random.default_rng(5).standard_cauchy((64, 2, 50_000)))), np.pi**2 / 8
+    errors = jaxica.identify(y, 2, method="infomax").errors
+    assert errors.min() > 0.9 * (h / (h * h - 1) / 50_000) ** 0.5
 
 
 @pytest.mark.parametrize("law", ["qpsk", "bpsk"])

@@ -21,8 +21,16 @@ from jaxica._src.numerics.linalg import (
     squared,
     transformed,
 )
-from jaxica._src.types import PerSource
-from jaxica._src.uncertainty.blocks import SIGNIFICANT, Errors, centred_sums, chance, recurs, variance
+from jaxica._src.types import PerSource, Scalar
+from jaxica._src.uncertainty.blocks import (
+    SIGNIFICANT,
+    Errors,
+    centred_sums,
+    chance,
+    in_like_units,
+    recurs,
+    variance,
+)
 from jaxica._src.uncertainty.cross import Cross
 
 _ROUNDING = 1e-8  # a squared gap that float32 could make
@@ -91,6 +99,15 @@ def jade_errors(cross: Cross) -> Errors:
     return errors.only((weights > SIGNIFICANT**2 * doubt) & recurs(cross.kurtoses, changes))
 
 
+def _least_variances(pairs: Pairs, cross: Cross, n_samples: Scalar) -> PerSource:
+    """Cramér and Rao's bound for independent samples. The blocks' spread can be far under it by luck."""
+    curvature = pairs.plain + jnp.abs(pairs.mirrored)
+    leaks = off_diagonal(curvature.T / (curvature * curvature.T - 1)) / n_samples
+    seen = in_like_units(cross.to_sensors, cross.deviations())[:, : len(leaks)]
+    powers = squared(seen).sum(0)
+    return (leaks * (powers[:, None] - squared(seen.conj().T @ seen) / powers)).sum(0) / powers
+
+
 def infomax_errors(white: White, fitted: Fitted, cross: Cross) -> Errors:
     """A score that is learnt from Gaussian samples fits their chance shape, and so claims a curvature. Only
     what exceeds chance counts. How large that is follows from how much the gradient varies between blocks."""
@@ -108,6 +125,8 @@ def infomax_errors(white: White, fitted: Fitted, cross: Cross) -> Errors:
     credit = jnp.maximum(pairs.plain - 1, 0) ** 2 > (N_FUNCTIONS + 1) * chance(N_FUNCTIONS + 1) * level
     pairs = Pairs(1 + credit * (pairs.plain - 1), credit * pairs.mirrored).definite(1e-4)
     typical = off_diagonal(level).sum(1) / (n - 1) if n > 1 else level[0]
-    return with_bias(pairs.solve(gradients), cross, scores.information < _FAINT_INFORMATION).only(
+    errors = with_bias(pairs.solve(gradients), cross, scores.information < _FAINT_INFORMATION)
+    variances = jnp.maximum(errors.variances, _least_variances(pairs, cross, white.n_samples))
+    return errors._replace(variances=variances).only(
         excess[:, 0] ** 2 > (N_FUNCTIONS + n) * chance(N_FUNCTIONS + n) * typical
     )

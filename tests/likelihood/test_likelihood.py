@@ -147,7 +147,8 @@ def test_the_posterior_mean_of_rings_agrees_with_quadrature():
 
 @pytest.mark.filterwarnings("ignore::jaxica.IdentificationWarning")
 def test_a_column_in_a_wrong_basin_is_not_ok(optimized):
-    results = [(draw(family).mixing, refined(family)) for family, _ in SHARES]
+    draws = [draw(family, seed) for family, _ in SHARES for seed in range(4)]
+    results = [(a, refine(y)) for y, a, _ in draws]
     wrong = np.array([np.degrees(metrics.angular_error(a, m.mixing)).max(1) > 30 for a, m in results])
     ok, improved = np.array([(m.ok, m.posterior.improved) for _, m in results]).swapaxes(0, 1)
     assert (wrong & improved).any() and ok.mean() >= 0.5

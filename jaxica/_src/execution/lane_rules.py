@@ -12,7 +12,6 @@ from typing import cast
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.experimental.layout import Layout, with_layout_constraint
 from jax.extend import core
 from jaxtyping import PyTree
 
@@ -105,8 +104,8 @@ def _sum(equation: Equation, _: int, x: Array) -> Array:
 
 
 def stored(x: Array) -> Array:
-    """`x`, written out row by row. XLA would compute it again for each use, in any order of its axes."""
-    return with_layout_constraint(x, Layout(tuple(range(x.ndim))))
+    """`x`, as a sum: XLA would compute anything cheaper again for each use, whatever barrier it is behind."""
+    return fused_sum(lax.broadcast(x * 0.5, (2,)), 0) if jnp.issubdtype(x.dtype, jnp.inexact) else x
 
 
 def _dot(equation: Equation, size: int, *args: Array) -> Array:

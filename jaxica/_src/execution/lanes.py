@@ -85,11 +85,9 @@ def _for_each(program: core.ClosedJaxpr, lanes: _Lanes, *args: Array) -> list[Ar
 
 def on_lanes(program: core.ClosedJaxpr, on_cpu: bool, *args: Array) -> list[Array]:
     """What `vmap` of the closed jaxpr gives: the members are along the first axis here."""
-    # A CPU transposes several times faster if nothing is fused with that.
-    moved = [
-        stored(jnp.moveaxis(stored(x), 0, -1)) if on_cpu and x[0].size > _LARGE else jnp.moveaxis(x, 0, -1)
-        for x in args
-    ]
+    moved = [jnp.moveaxis(x, 0, -1) for x in args]
+    # A CPU would otherwise gather a large argument's members again in each loop that reads it.
+    moved = [stored(x) if on_cpu and x[..., 0].size > _LARGE else x for x in moved]
     results = _for_each(program, _Lanes(len(args[0]), on_cpu), *moved)
     return [jnp.moveaxis(x, -1, 0) for x in results]
 

@@ -89,7 +89,7 @@ def _by_cumulants(white: White, w: Basis) -> Basis:
         return new, steps + 1, _turn(w, new) > (steps > 0) * _FINE_TURN**2
 
     signs = np.triu(np.random.default_rng(0).choice([-1, 1], w.shape), 1)
-    nudge = add_diagonal(jnp.asarray(_NUDGE * (signs - signs.T) / len(w) ** 0.5, w.dtype), 1)
+    nudge = (np.eye(len(w)) + _NUDGE * (signs - signs.T) / len(w) ** 0.5).astype(w.dtype)
     flat = contrasts(w, white).flat
     state = w, jnp.array(0), flat.sum() > 1
     return iterate(lambda s: (s[1] < _ROUGH_STEPS) & s[2], step, state, (white, flat))[0]

@@ -18,7 +18,7 @@ from jaxica._src.fit import model
 from jaxica._src.fit.goal import Goal, sampled_goal
 from jaxica._src.fit.model import Terms
 from jaxica._src.fit.search import descend
-from jaxica._src.numerics.linalg import nonzero, squared, unit_columns
+from jaxica._src.numerics.linalg import nonzero, safe_sqrt, squared, unit_columns
 from jaxica._src.solvers.eigenspace import spectrum
 from jaxica._src.solvers.levenberg import rounding_level
 from jaxica._src.statistics import hermitian
@@ -34,7 +34,7 @@ class Further(NamedTuple):
     n_sources: Count
     """How many are significant."""
     gaps: PerSource
-    """The angle by which one more turns each column, if it explains more than its parameters are worth."""
+    """The angle by which one more turns each column, less the share of its gain that chance explains."""
 
 
 class _State(NamedTuple):
@@ -99,9 +99,11 @@ def further_sources(statistics: Statistics, mixing: Columns) -> Further:
         gain = _gain(before, model.residual(terms, target), entries - count * n_parameters, goal, statistics)
 
         significant = ~first & (gain > _luckiest(n_parameters))
-        rival = (state.n_fits == 1) & (gain > T_SQUARED * n_parameters)
-        gaps = _gaps(state.terms.columns[:, :n_sources], terms.columns, statistics.to_sensors())
-        found = Further(state.found.n_sources + significant, jnp.where(rival, gaps, state.found.gaps))
+        credit = safe_sqrt(1 - T_SQUARED * n_parameters / nonzero(gain)) * (gain > 0)
+        gaps = credit * _gaps(state.terms.columns[:, :n_sources], terms.columns, statistics.to_sensors())
+        found = Further(
+            state.found.n_sources + significant, jnp.where(state.n_fits == 1, gaps, state.found.gaps)
+        )
         return _State(terms, state.n_fits + 1, (first | significant) & (count < limit.clip(max=most)), found)
 
     goal = sampled_goal(statistics, n_sources, weighted=model.is_dense(columns))

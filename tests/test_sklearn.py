@@ -68,6 +68,7 @@ def test_fewer_components_span_what_fastica_keeps():
         ICA().fit(X[:4])
 
 
+@pytest.mark.slow
 def test_it_counts_more_components_than_features_and_likelihood_separates_them_better(optimized):
     X, mixing, S = mixed(4, 20_000)
     quality = []

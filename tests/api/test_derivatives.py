@@ -97,6 +97,7 @@ def test_a_member_that_is_not_determined_keeps_its_derivative():
     assert_gradient(function, y, rng.normal(size=y.shape))
 
 
+@pytest.mark.slow
 def test_second_derivative_through_the_default_path():
     rng = np.random.default_rng(3)
     y = problems.observed(rng, problems.spread_columns(rng, 3, 4))

@@ -145,6 +145,7 @@ def test_sound_from_one_file_or_one_for_each_sensor(run):
     assert "48000 samples at 8000 Hz" in run("identify left.flac right.flac --out other.npz")[2]
 
 
+@pytest.mark.slow
 def test_time_structure_separates_gaussian_sources_here_and_in_the_estimator(run):
     x = LAWS["modes"](np.random.default_rng(0), (2, 3000))
     np.save("y.npy", y := [[1, 0.6], [0.5, 1]] @ x)

@@ -95,6 +95,7 @@ def test_sharded_samples_are_never_gathered():
     finish(start(SHARDED, 4))
 
 
+@pytest.mark.slow
 def test_two_processes_share_one_recording():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

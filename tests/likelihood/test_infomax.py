@@ -60,7 +60,7 @@ def test_two_blends_are_told_from_two_sources(law):
     white = White((s - s.mean(1, keepdims=True)) / s.std(1, keepdims=True), 5000.0)
     w = np.eye(4, dtype=s.dtype)
     w[:2, :2] = [[0.8, 0.6], [-0.6, 0.8]]
-    assert jax.jit(own_settings(blended))(w, white).tolist() == [True, True, False, False]
+    assert jax.jit(own_settings(blended))(w, white, np.ones(4, bool)).tolist() == [True, True, False, False]
 
 
 def test_the_error_of_a_source_that_is_mostly_noise_covers_its_bias():
@@ -142,6 +142,7 @@ def test_a_blink_is_determined_in_real_eeg(data):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's limits and signals")
+@pytest.mark.slow
 def test_a_process_limit_is_respected_and_a_long_call_hears_an_interrupt():
     script = """
 import os, resource, signal, numpy as np, jaxica

@@ -99,6 +99,7 @@ def test_each_source_gets_its_own_kind_of_law():
     assert metrics.si_sdr(sources, jaxica.separate(y, mixture)).min() > 25
 
 
+@pytest.mark.slow
 def test_six_emitters_with_carrier_offsets_or_eight_phases_on_four_antennas(optimized):
     rng = np.random.default_rng(7)
     a = np.exp(1j * np.pi * np.arange(4)[:, None] * np.linspace(-0.8, 0.8, 6)) / 2

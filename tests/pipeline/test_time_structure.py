@@ -48,6 +48,7 @@ def test_modes_are_counted_and_new_samples_separate_better_than_linearly():
     assert np.std(mixture.mixing @ sources - (y - 3)) < 0.1
 
 
+@pytest.mark.slow
 def test_complex_tiles_with_a_mask_and_a_start_have_the_derivative_of_differences(x64):
     rng = np.random.default_rng(2)
     a = problems.spread_columns(rng, 3, 2, True)

@@ -26,6 +26,7 @@ def test_spikes_and_bursts_are_counted_and_cost_no_accuracy(sizes, count, length
     assert np.isfinite(jaxica.separate(spoilt, mixture)).all()
 
 
+@pytest.mark.slow
 def test_a_complex_impulse_is_set_aside_as_if_masked_and_gets_no_gradient(x64):
     rng = np.random.default_rng(1)
     y = problems.observed(rng, problems.spread_columns(rng, 3, 4, True), 12_001)

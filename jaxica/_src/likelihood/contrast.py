@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -19,7 +18,6 @@ from jaxica._src.numerics.linalg import (
 )
 from jaxica._src.types import Basis, PerSource
 
-_FLAT = 1  # a kurtosis this close to zero says little of whether a source is a blend
 _CHANCE = 9  # three standard errors, squared
 # The variances of the three cumulants for one Gaussian sample, real and then complex: of a source, and with
 # one or two of its factors from another.
@@ -27,10 +25,9 @@ _OWN, _SHARED = ((6, 24, 720), (2, 4, 36)), ((2, 4, 48), (1, 1, 4))
 _SHARE = 1 / 3  # of its cumulants, which one of two blends at 25 degrees shares with the other
 
 
-class Contrasts(NamedTuple):
-    total: PerSource
-    """The squared cumulants, each over its variance."""
-    flat: Bool[Array, " R"]
+def flat_among(kurtoses: PerSource) -> Bool[Array, " R"]:
+    """Those so close to zero that they say little of whether their sources are blends."""
+    return jnp.abs(kurtoses) < 1
 
 
 def _powers(parts: Sequence[Array]) -> list[Array]:
@@ -45,8 +42,9 @@ def _weighted(squares: Sequence[Array], variances: Sequence[int]) -> Array:
     return reduce(jnp.add, map(jnp.divide, squares, variances))
 
 
-def contrasts(w: Basis, white: White) -> Contrasts:
-    """Of each row's source. The sixth cumulant is so noisy that it fades out where it is not significant."""
+def contrasts(w: Basis, white: White) -> PerSource:
+    """The squared cumulants of each row's source, over their variances. The sixth is so noisy that it fades
+    out where it is not significant."""
     complex = jnp.iscomplexobj(w)
     means = row_sums(_powers, jnp.split(real_rows(transformed(w, white.z)), 1 + complex)).T / white.n_samples
     (power, fourth, sixth), (skew, pseudo, cube, lopsided) = means[:3], from_real_rows(means[3:], w)
@@ -54,12 +52,12 @@ def contrasts(w: Basis, white: White) -> Contrasts:
     sixth -= 9 * power * fourth + 6 * power**3 + 9 * squared(skew) + squared(cube)
     sixth = (sixth - (pseudo.conj() * (6 * lopsided - 9 * power * pseudo)).real) ** 2
     sixth *= lax.stop_gradient(sixth / (sixth + _CHANCE * _OWN[complex][2] / white.n_samples))
-    return Contrasts(_weighted([squared(skew), fourth**2, sixth], _OWN[complex]), jnp.abs(fourth) < _FLAT)
+    return _weighted([squared(skew), fourth**2, sixth], _OWN[complex])
 
 
-def blended(w: Basis, white: White) -> Bool[Array, " R"]:
-    """The flat sources that share their cumulants with another, as at a false maximum of the likelihood."""
-    (total, flat), s, complex = contrasts(w, white), transformed(w, white.z), jnp.iscomplexobj(w)
+def blended(w: Basis, white: White, flat: Bool[Array, " R"]) -> Bool[Array, " R"]:
+    """The `flat` sources that share their cumulants with another, as at a false maximum of the likelihood."""
+    total, s, complex = contrasts(w, white), transformed(w, white.z), jnp.iscomplexobj(w)
     u, n = squared(s), len(w)
     features = jnp.concatenate([u, u * (u - (4 if complex else 6))]) / white.n_samples
     with_powers = features @ u.T - features.sum(1, keepdims=True)

@@ -9,7 +9,7 @@ from jaxtyping import Bool
 from jaxica._src.execution.loops import iterate
 from jaxica._src.execution.reductions import row_sums
 from jaxica._src.execution.samples import cached_length, sum_over_samples
-from jaxica._src.likelihood.contrast import contrasts
+from jaxica._src.likelihood.contrast import contrasts, flat_among
 from jaxica._src.likelihood.infomax import White
 from jaxica._src.numerics.linalg import (
     add_diagonal,
@@ -77,23 +77,24 @@ def _by_cubes(white: White, pseudo: Square, w: Basis) -> Basis:
     return iterate(lambda s: (s[1] < _ROUGH_STEPS + len(w) // 4) & s[2], step, state, (white, pseudo))[0]
 
 
-def _by_cumulants(white: White, w: Basis) -> Basis:
+def _by_cumulants(white: White, pseudo: Square, w: Basis) -> Basis:
     """A power iteration among the rows of flat kurtosis, such as that of pulses which are on a fifth of the
     time. `E|s|^3` can be largest for a blend of those, which for cumulants is a saddle."""
 
     def step(state: _State, data: tuple[White, Bool[Array, " R"]]) -> _State:
         (w, steps, _), (white, flat) = state, data
-        pull = (jax.grad(lambda w: contrasts(w, white).total.sum())(w) @ w.T).conj()
+        pull = (jax.grad(lambda w: contrasts(w, white).sum())(w) @ w.T).conj()
         pull = jnp.where(steps == 0, nudge, pull) * (flat[:, None] & flat)
         new = _orthogonal(add_diagonal(pull / nonzero(jnp.abs(pull).max()), jnp.where(flat, 0.01, 1))) @ w
         return new, steps + 1, _turn(w, new) > (steps > 0) * _FINE_TURN**2
 
     signs = np.triu(np.random.default_rng(0).choice([-1, 1], w.shape), 1)
     nudge = (np.eye(len(w)) + _NUDGE * (signs - signs.T) / len(w) ** 0.5).astype(w.dtype)
-    flat = contrasts(w, white).flat
+    fourth = row_sums(list, [squared(transformed(w, white.z)) ** 2])[:, 0] / white.n_samples
+    flat = flat_among(fourth - 2 - squared((w @ pseudo * w).sum(1)))
     state = w, jnp.array(0), flat.sum() > 1
     return iterate(lambda s: (s[1] < _ROUGH_STEPS) & s[2], step, state, (white, flat))[0]
 
 
 def rough_unmixing(white: White, pseudo: Square, w: Basis) -> Basis:
-    return _by_cumulants(white, _by_cubes(white, pseudo, w))
+    return _by_cumulants(white, pseudo, _by_cubes(white, pseudo, w))

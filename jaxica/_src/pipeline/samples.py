@@ -6,7 +6,7 @@ from jax import Array, lax
 
 from jaxica._src.execution.loops import select
 from jaxica._src.execution.samples import every
-from jaxica._src.likelihood.contrast import blended
+from jaxica._src.likelihood.contrast import blended, flat_among
 from jaxica._src.likelihood.fit import Refined, fit_likelihood
 from jaxica._src.likelihood.infomax import White, fit_infomax
 from jaxica._src.likelihood.start import rough_unmixing
@@ -81,7 +81,11 @@ def infomax_estimate(plan: Plan, kept: Screened, given: Given) -> tuple[Statisti
     columns = usable_columns(plan, statistics, pseudo_inverse(unmixing))
     cross = cross_of_samples(kept, statistics, columns, unmixing)
     errors = infomax_errors(*lax.stop_gradient((white, fitted, cross)))
-    errors = errors.only(~blended(*lax.stop_gradient((unmixing, white))))
+    flat = flat_among(cross.kurtoses)
+    blends = lax.cond(
+        flat.sum() > 1, blended, lambda *_: flat & False, *lax.stop_gradient((unmixing, white)), flat
+    )
+    errors = errors.only(~blends)
     among = cross.cumulants[: plan.n_sources]
     residual = norm(off_diagonal(among)) / nonzero(norm(among))
     kurtoses = cross.kurtoses * norm(columns, 0) ** 4

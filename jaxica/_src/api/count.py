@@ -55,7 +55,8 @@ def count_sources(y: ArrayLike, *, mask: ArrayLike | None = None, statistics: Ki
     It is 0 for Gaussian data, and -1 for input that is not finite, constant, or under 64 samples. It cannot
     exceed `J (J + 1) / 2` for real sensors, or `J^2` for complex ones. Outside `jit`, an
     `IdentificationWarning` says where it is only a lower bound. With the `statistics` of time structure, it
-    counts the sources whose power varies from tile to tile.
+    counts the sources whose power varies from tile to tile. `identify(y, "auto")` starts from this
+    count, and may find more.
     """
     tally, _ = counted(*inputs.samples(y, mask), screen=True, statistics=statistics)
     if not is_traced(tally) and (n_bounds := int((~tally.complete).sum())):

@@ -2,6 +2,8 @@
 
 import math
 
+from jax import Array
+
 METHODS = ("auto", "phi", "psi", "gamma", "jade", "infomax")
 
 # Sizes where counting parameters promises too much: real (3, 5) has a continuum of decompositions,
@@ -12,6 +14,11 @@ _EXCEPTIONS = {(3, False): 4, (4, False): 7, (3, True): 5}
 def n_entries(n_sensors: int, complex: bool) -> int:
     """The number of distinct real numbers in a cumulant."""
     return math.comb(n_sensors + 1, 2) ** 2 if complex else math.comb(n_sensors + 3, 4)
+
+
+def n_parameters[T: (int, Array)](n_sensors: T, complex: bool) -> T:
+    """Of one source: its kurtosis, and a unit column whose phase is idle."""
+    return 2 * n_sensors - 1 if complex else n_sensors
 
 
 def max_sources(n_sensors: int, *, complex: bool = False, method: str = "auto") -> int:
@@ -32,7 +39,7 @@ def max_sources(n_sensors: int, *, complex: bool = False, method: str = "auto") 
     if method in ("phi", "psi"):
         conditions = math.comb(n_sensors, 2) ** 2 if complex else n_sensors**2 * (n_sensors**2 - 1) // 12
         return (1 + math.isqrt(1 + 8 * conditions)) // 2
-    entries = n_entries(n_sensors, complex)
+    entries, each = n_entries(n_sensors, complex), n_parameters(n_sensors, complex)
     # The complex count keeps one source in reserve: its borderline cases have not been classified.
-    counted = entries // (2 * n_sensors - 1) - 1 if complex else (entries - 1) // n_sensors
+    counted = entries // each - 1 if complex else (entries - 1) // each
     return _EXCEPTIONS.get((n_sensors, complex), counted)

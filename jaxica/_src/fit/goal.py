@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
+from jaxica._src.algebra.limits import n_entries, n_parameters
 from jaxica._src.execution.definite import inverse_factor
 from jaxica._src.fit.model import Target
 from jaxica._src.numerics.linalg import add_diagonal, nonzero, norm
 from jaxica._src.statistics.central import Statistics
-from jaxica._src.types import Quartic, Scalar
+from jaxica._src.types import Count, Quartic, Scalar
 
 _SHRINK, _FLOOR = 0.3, 0.1  # keep the weights within a range that float32 can invert
 
@@ -19,6 +20,15 @@ class Goal(NamedTuple):
     """The norm by which the target was divided."""
     variance: Scalar
     """The sampling noise expected in each entry of the target."""
+
+
+def degrees_of_freedom(statistics: Statistics, n_sources: Count | int) -> Scalar:
+    """The cumulant's entries less the model's parameters, on the live axes."""
+    complex, rank = statistics.complex, statistics.live.sum(dtype=jnp.int32)
+    entries = jnp.asarray([n_entries(j, complex) for j in range(len(statistics.live) + 1)], jnp.int32)[rank]
+    return jnp.maximum(entries - n_sources * n_parameters(rank, complex), 1).astype(
+        statistics.n_samples.dtype
+    )
 
 
 def _unit_goal(cumulant: Quartic, weight: Quartic | None, variance: Scalar, n_sources: int) -> Goal:

@@ -4,12 +4,10 @@ from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
-from jaxica._src.algebra.limits import n_entries
 from jaxica._src.fit import model
-from jaxica._src.fit.goal import Goal, plain_goal, sampled_goal
+from jaxica._src.fit.goal import Goal, degrees_of_freedom, plain_goal, sampled_goal
 from jaxica._src.numerics.keys import member_key
 from jaxica._src.numerics.linalg import safe_sqrt, unit_columns
 from jaxica._src.pipeline.columns import Found, find_columns, search_effort
@@ -34,13 +32,6 @@ class Estimate(NamedTuple):
     estimator: Count | int
 
 
-def _freedom(statistics: Statistics, n_sources: int) -> Scalar:
-    """The cumulant's entries less the model's parameters, on the live axes."""
-    complex, ranks = statistics.complex, range(len(statistics.live) + 1)
-    table = [n_entries(j, complex) - n_sources * (2 * j - 1 if complex else j) for j in ranks]
-    return jnp.asarray(np.maximum(table, 1), statistics.n_samples.dtype)[statistics.live.sum()]
-
-
 def _noise_level(goal: Goal, freedom: Scalar, noise: Scalar | None) -> Scalar:
     """The cost up to which a fit is as good as the cumulant allows: that of twice its expected error."""
     level = 4 * freedom * goal.variance if noise is None else (2 * noise.astype(freedom.dtype)) ** 2
@@ -58,7 +49,8 @@ def _judged(
     plan: Plan, statistics: Statistics, goal: Goal, found: Found, level: Scalar, *, strict: bool
 ) -> tuple[Errors, Flag]:
     """The errors, and whether the search converged. If `strict`, that takes a misfit within the `level`."""
-    freedom, terms = _freedom(statistics, plan.n_sources), model.with_kurtoses(found.columns, goal.target)
+    freedom = degrees_of_freedom(statistics, plan.n_sources)
+    terms = model.with_kurtoses(found.columns, goal.target)
     if found.kurtoses is not None:
         terms = terms._replace(kurtoses=found.kurtoses)
     if statistics.sampled:
@@ -79,7 +71,7 @@ def estimate(plan: Plan, statistics: Statistics, given: Given) -> Estimate:
     goal = plain_goal(cumulant)
     if statistics.sampled:
         goal = sampled_goal(statistics, plan.n_sources, weighted=plan.weighted)
-    level = _noise_level(goal, _freedom(statistics, plan.n_sources), given.noise)
+    level = _noise_level(goal, degrees_of_freedom(statistics, plan.n_sources), given.noise)
     effort = search_effort(plan, sampled=statistics.sampled)
     find = partial(find_columns, plan, effort=effort, level=level, key=member_key(given.key))
 

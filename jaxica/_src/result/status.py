@@ -67,7 +67,7 @@ def advice(status: Status, words: Wording) -> str:
             f"fewer than asked for ({words.recount}), or the samples too few."
         ),
         Status.MORE_SOURCES: (
-            "The data hold more than the sources that were counted, or are not a mixture of a few "
-            "independent ones. Columns with small errors can still be used."
+            "The data may hold more sources than were counted: they are too short to rule that out, or not a "
+            "mixture of a few independent ones. A column may stand for two: give the number if you know it."
         ),
     }[status]

@@ -10,7 +10,7 @@ from jax import lax
 
 import jaxica
 from jaxica import Status
-from jaxica._src.execution import lanes, schedule
+from jaxica._src.execution import dispatch, lanes, schedule
 from jaxica._src.execution.definite import inverse_factor
 from jaxica._src.execution.memory import piece_bytes
 from jaxica._src.execution.pieces import piece_size
@@ -138,3 +138,15 @@ def test_pieces_fit_the_batch_and_the_memory_and_come_in_few_sizes(workers):
         assert all(1 <= size <= total for total, size in sizes.items())
         assert max(sizes.values()) <= max(piece_bytes() // member_bytes, 1)
         assert workers == 1 or len(set(sizes.values())) < 20
+
+
+@quiet
+def test_small_batches_of_any_size_share_their_compiled_code(monkeypatch, caplog):
+    monkeypatch.setattr(dispatch, "n_workers", lambda: 2)
+    rng = np.random.default_rng(5)
+    y = problems.observed(rng, problems.columns(rng, 37, 3, 4))
+    whole = jaxica.identify(y, 4)
+    with jax.log_compiles():
+        parts = [jaxica.identify(part, 4).mixing for part in np.split(y, [2, 7, 16])]
+    assert not caplog.records
+    np.testing.assert_array_equal(np.concatenate(parts), whole.mixing)

@@ -123,6 +123,19 @@ def test_a_count_that_is_only_a_lower_bound_says_so():
 
 
 @quiet
+def test_a_count_is_ok_only_where_a_further_source_would_have_shown():
+    rng = np.random.default_rng(8)
+    y, a = kind(4, 6, 5000, "laplace", 20)(rng, 40)
+    plain = kind(4, 4, 5000, "sparse", 20)(rng, 24)[0]
+    mixture = jaxica.identify(np.concatenate([y, plain]), "auto", method="phi")
+    count, ok = np.asarray(mixture.n_sources), np.asarray(mixture.ok)
+    assert (count[:40] < 6).mean() > 0.5  # so few samples cannot show all six
+    assert ok[:40].mean() < 0.15 and ((count == 4) & ok)[40:].mean() > 0.8
+    assert np.abs(a.mT @ mixture.mixing[:40]).max(2)[ok[:40]].min(initial=1) > np.cos(np.radians(30))
+    assert mixture.mixing.shape[-1] == count.max()
+
+
+@quiet
 def test_a_source_that_no_eigenvalue_shows_is_counted():
     rng, turns = np.random.default_rng(7), np.radians(np.r_[np.zeros(16), np.linspace(5, 45, 32)])
     a = np.zeros((48, 4, 2))

@@ -23,7 +23,7 @@ from jaxica._src.types import AnyArray
 from jaxica._src.uncertainty.count import Tally
 from jaxica._src.uncertainty.further import ROOM, further_sources, least_kurtosis
 
-_SPLIT = 0.25  # of a kurtosis: the eigenvalue that it adds as two sources, 45 degrees apart when white
+_FAINT = 1 / 3  # of the weakest source's kurtosis: a count is sure if a further eigenvalue of that would show
 
 
 class _Members(NamedTuple):
@@ -42,10 +42,14 @@ def _first_guess(members: _Members, plan: Plan) -> Mixture:
 
 
 def _could_hide_one(members: _Members, mixture: Mixture) -> np.ndarray:
-    """Whether the noise is too strong to show that no column stands for two sources."""
+    """Whether the noise is too strong to show that no column stands for two sources. While an axis is
+    spare, whitening would have set the two apart."""
     floors, n_sources = members.tally.floor, mixture.mixing.shape[-1]
+    full = np.asarray((mixture.rank > 1) & (mixture.rank <= n_sources))
+    if not full.any():
+        return full
     least = over_batch(least_kurtosis, mixture.status.shape, members.moments, mixture.mixing)
-    return (_SPLIT * np.asarray(least) < floors[:, min(n_sources, floors.shape[1] - 1)]) & (mixture.rank > 1)
+    return full & (_FAINT * np.asarray(least) < floors[:, min(n_sources, floors.shape[1] - 1)])
 
 
 def _identified(members: _Members, plan: Plan, asked: dict) -> tuple[Mixture, np.ndarray]:

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
+from jaxica._src.execution.few import first_members, fits_a_room, in_a_room
 from jaxica._src.execution.memory import on_a_cpu, piece_bytes
 from jaxica._src.execution.pieces import in_pieces, piece_size
 from jaxica._src.execution.schedule import LANES_FROM
@@ -21,6 +22,8 @@ from jaxica._src.numerics.precision import own_settings
 type Options = tuple[tuple[str, Hashable], ...]
 
 _LONG_JOB = 2**18  # numbers in an argument
+# When every core has its own piece, splitting a loop over threads only makes them wait for each other.
+_ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner", "xla_cpu_prefer_vector_width": 512}
 
 
 def is_traced(*trees: PyTree) -> bool:
@@ -36,16 +39,19 @@ def _mapped[T](
     return function(*args) if layout is None else on_shards(function, layout, layout.spec[:depth], args)
 
 
+def _first_members[T](kernel: Callable[..., T], options: Options, count: jax.Array, args: PyTree) -> T:
+    return first_members(partial(tiled, partial(kernel, **dict(options))), count, args)
+
+
 _whole = jax.jit(_mapped, static_argnums=(0, 1, 2, 3))
-# When every core has its own piece, splitting a loop over threads only makes them wait for each other.
-_on_one_core = jax.jit(
-    _mapped,
-    static_argnums=(0, 1, 2, 3),
-    compiler_options={
-        "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-        "xla_cpu_prefer_vector_width": 512,
-    },
-)
+_many = jax.jit(_mapped, static_argnums=(0, 1, 2, 3), compiler_options=_ONE_CORE)
+_few = jax.jit(_first_members, static_argnums=(0, 1), compiler_options=_ONE_CORE)
+
+
+def _on_one_core[T](kernel: Callable[..., T], options: Options, args: PyTree) -> T:
+    if fits_a_room(args):
+        return in_a_room(partial(_few, kernel, options), args)
+    return _many(kernel, options, 1, None, args)
 
 
 def _awaited[T](result: T) -> T:
@@ -72,9 +78,10 @@ def over_batch[T](kernel: Callable[..., T], batch: tuple[int, ...], *args: PyTre
     size = piece_size(total, on_host, workers)
     if size >= total:
         return _whole(kernel, static, depth, None, args)
-    return in_pieces(
-        partial(_on_one_core if workers > 1 else _whole, kernel, static, 1, None), batch, args, size
+    program = (
+        partial(_on_one_core, kernel, static) if workers > 1 else partial(_whole, kernel, static, 1, None)
     )
+    return in_pieces(program, batch, args, size)
 
 
 class Stage(NamedTuple):
@@ -92,8 +99,8 @@ def in_stages(first: Stage, second: Stage, batch: tuple[int, ...], args: tuple, 
     leaves, total, workers = jax.tree.leaves((args, more)), math.prod(batch), n_workers()
 
     def both(piece: tuple[tuple, tuple]) -> PyTree:
-        middle = _on_one_core(first.kernel, tuple(first.options.items()), 1, None, piece[0])
-        return _on_one_core(second.kernel, tuple(second.options.items()), 1, None, (middle, *piece[1]))
+        middle = _on_one_core(first.kernel, tuple(first.options.items()), piece[0])
+        return _on_one_core(second.kernel, tuple(second.options.items()), (middle, *piece[1]))
 
     if (
         min(workers, total) > 1

@@ -13,13 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
+from jaxica._src.execution.few import ROOM
 from jaxica._src.execution.memory import on_a_cpu, piece_bytes
 from jaxica._src.execution.schedule import LANES_FROM, LANES_TILE
 from jaxica._src.execution.threads import n_workers, serial_blas
 from jaxica._src.numerics.precision import own_settings
 from jaxica._src.types import AnyArray
-
-_FEWEST = 16  # members in a piece, beside which the millisecond that Python spends on it is small
 
 
 def piece_size(total: int, n_bytes: int, cores: int) -> int:
@@ -28,7 +27,7 @@ def piece_size(total: int, n_bytes: int, cores: int) -> int:
     if not on_a_cpu():
         return -(-total // -(-total // most))
     if cores > 1:  # several pieces for each core even out their work, but lanes need large ones
-        least = LANES_TILE if total >= cores * LANES_FROM else _FEWEST * (n_bytes < piece_bytes())
+        least = LANES_TILE if total >= cores * LANES_FROM else ROOM * (n_bytes < piece_bytes())
         most = min(most, max(total // (4 * cores), least))
     elif most >= total:
         return total

@@ -50,7 +50,7 @@ def _rows(x: Array, start: Array, count: int) -> Array:
     return take(x, jnp.minimum(start + jnp.arange(count), len(x) - 1))
 
 
-def _member(x: Array, i: Array) -> Array:
+def member(x: Array, i: Array) -> Array:
     if x.ndim < 3 or x.size == 0:
         return x[i]
     return _rows(x.reshape(-1, *x.shape[2:]), i * x.shape[1], x.shape[1])
@@ -95,4 +95,4 @@ def run(*args: Array, jaxpr: core.ClosedJaxpr, on_cpu: bool) -> list[Array]:
     if size <= _SAFE_BATCH and max(x.size * x.dtype.itemsize for x in args) > size**2 * 2**18:
         return jax.vmap(function)(*args)
     # One member at a time stays in cache and stops its loops as soon as it can.
-    return lax.map(lambda i: function(*(_member(x, i) for x in args)), jnp.arange(size))
+    return lax.map(lambda i: function(*(member(x, i) for x in args)), jnp.arange(size))

@@ -89,7 +89,7 @@ def _count(support: np.ndarray, n_channels: int) -> tuple[int, bool]:
 def _checked(tiles: Tiles, found: np.ndarray, support: np.ndarray) -> tuple[np.ndarray, np.ndarray, str]:
     """The peaks and their support, with a missed source or without a false one, and any doubt about that."""
     count, clear = _count(support, len(tiles.basis))
-    if not 2 <= count < MAX_SOURCES - leftover.TRIES:
+    if not 1 <= count < MAX_SOURCES - leftover.TRIES:
         return found, support, ""
     columns, added = leftover.completed(tiles, found[:count])
     doubt = ""
@@ -100,7 +100,7 @@ def _checked(tiles: Tiles, found: np.ndarray, support: np.ndarray) -> tuple[np.n
         found, support = np.vstack([columns, found[rest]]), np.r_[support[:count], added, support[rest]]
         if min(added) < _WEAK:
             doubt = "a source that is faint, or close to a louder one, is heard too little to be sure of"
-    elif clear and (weakest := support[count - 1]) < max(_WEAK, support[0] / _GAP):
+    elif clear and count > 1 and (weakest := support[count - 1]) < max(_WEAK, support[0] / _GAP):
         coded = leftover.has_strays(tiles, columns)
         confirmed = leftover.support(columns[-1], columns[:-1], tiles.blurred() if coded else tiles)
         if confirmed < MARGINAL or (coded and weakest < MARGINAL):
@@ -111,6 +111,9 @@ def _checked(tiles: Tiles, found: np.ndarray, support: np.ndarray) -> tuple[np.n
     if not doubt and len(merged := np.flatnonzero(leftover.may_be_merged(tiles, columns))):
         support[merged] = np.minimum(support[merged], MARGINAL)
         doubt = "one direction is heard only in the treble, where lossy coding merges sources"
+    if not doubt and len(split := np.flatnonzero(leftover.may_be_split(tiles, columns))):
+        support[split] = np.minimum(support[split], MARGINAL)
+        doubt = "two directions are so close that lossy coding may have made them from one"
     order = np.argsort(-support, stable=True)
     return found[order], support[order], doubt
 

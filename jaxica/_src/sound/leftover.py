@@ -121,12 +121,14 @@ def may_be_merged(tiles: Tiles, columns: np.ndarray) -> np.ndarray:
     return merged
 
 
-def has_trace(tiles: Tiles, known: np.ndarray) -> bool:
-    """Whether any other direction has votes beyond accident, clear of the sources' shoulders.
+def may_be_split(tiles: Tiles, columns: np.ndarray) -> np.ndarray:
+    """Which rows of `columns` a codec may have made, by rounding the direction of an earlier one two ways."""
+    seen = tiles.seen(columns)
+    close = np.tril(np.abs(seen @ seen.T) > np.cos(_REACH), -1).any(1)
+    return close & (close.any() and has_strays(tiles, columns))
 
-    A source that is too faint to be measured still leaves such a trace.
-    """
-    tiles = _spared(tiles)
+
+def _traced(tiles: Tiles, known: np.ndarray) -> bool:
     direction, impurity = _pure(tiles)
     clear = np.abs(tiles.seen(known) @ tiles.seen(direction).T).max(0) < np.cos(_REACH)
     direction, impurity = direction[clear], impurity[clear]
@@ -138,3 +140,12 @@ def has_trace(tiles: Tiles, known: np.ndarray) -> bool:
             return True
         weight *= _unclaimed(best[None], direction, impurity)
     return False
+
+
+def has_trace(tiles: Tiles, known: np.ndarray) -> bool:
+    """Whether any other direction has votes beyond accident, clear of the sources' shoulders.
+
+    A source that is too faint to be measured still leaves such a trace. Where no strays show a codec, the
+    treble and the masked tiles can be believed too.
+    """
+    return _traced(_spared(tiles), known) or (not has_strays(tiles, known) and _traced(tiles, known))

@@ -228,15 +228,18 @@ def test_a_weak_stray_of_coding_is_left_out_or_reported(seed):
 
 
 @pytest.mark.parametrize(
-    "mixing", [panned(15, 35, 68) * [1, 1, 0.003], panned(20, 60, 64) * [1, 1, 0.03]], ids=["faint", "close"]
+    "mixing",
+    [panned(15, 35, 68) * [1, 1, 0.003], panned(20, 60, 64) * [1, 1, 0.03], panned(15, 68) * [1, 0.003]],
+    ids=["faint", "close", "beside one"],
 )
 def test_a_source_that_a_codec_could_have_made_is_counted_in_a_lossless_recording(mixing):
     """It is heard only above 4 kHz, where the others mask it."""
     t = np.arange(S.shape[1]) / 16000
     spectrum = np.fft.rfft(np.random.default_rng(0).normal(size=len(t)))
     hiss = np.fft.irfft(spectrum * (np.arange(len(spectrum)) > len(spectrum) / 2)) * np.sin(8 * t) ** 8
-    result = audio.separate(mixing @ [*S[:2], hiss], "auto")
-    assert result.ok and len(result.sources) == 3 and error(mixing, result) < 0.3
+    sources = [*S[: mixing.shape[1] - 1], hiss]
+    result = audio.separate(mixing @ sources, "auto")
+    assert result.ok and len(result.sources) == len(sources) and error(mixing, result) < 0.3
 
 
 def test_a_barely_heard_source_is_reported():
@@ -253,6 +256,14 @@ def test_the_treble_that_a_codec_merges_is_not_taken_for_a_source(level):
     warned(y, "auto", "lossy coding")
     result = audio.separate(y, 2)
     assert result.ok and error(panned(41, 73), result) < 1
+
+
+@pytest.mark.parametrize("degrees", [17, 24, 66])
+def test_a_lone_talker_that_coding_splits_is_not_counted_twice(degrees):
+    y = coded(panned(degrees) @ breathy(1, 0), "VORBIS")
+    result, _ = separate_sound(y, None, 16000, PYTHON)
+    assert len(result.sources) == 1 if result.ok else "in doubt" in result.advice
+    assert audio.separate(y, 1).ok
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -27,8 +27,8 @@ def recordings(runs):
 
 
 def counts(runs):
-    print("| sources | too few | right | too many | `ok` yet 10° from every source | 20° |")
-    print("|---" * 6 + "|")
+    print("| sources | too few | right | too many | right and `ok` | `ok` yet 10° from every source | 20° |")
+    print("|---" * 7 + "|")
     sparse = [(5, r, 50_000, "sparse") for r in (2, 5, 8)]
     others = [(4, 6, 20_000, law) for law in ("laplace", "student", "cauchy")]
     short = [(4, r, 5000, law) for law in ("laplace", "uniform", "qpsk") for r in (4, 6)]
@@ -38,7 +38,8 @@ def counts(runs):
         off = np.sign(mixture.n_sources - n_sources * (law != "gaussian"))
         nearest = np.abs(a.conj().mT @ np.asarray(mixture.mixing)).max(1).clip(0, 1)
         worst = np.degrees(np.arccos(nearest), where=nearest > 0, out=0 * nearest).max(1) * mixture.ok
-        shares = " | ".join(f"{x.mean():.0%}" for x in (off < 0, off == 0, off > 0, worst > 10, worst > 20))
+        cases = off < 0, off == 0, off > 0, (off == 0) & mixture.ok, worst > 10, worst > 20
+        shares = " | ".join(f"{x.mean():.0%}" for x in cases)
         print(f"| ({n_sensors},{n_sources}) {law}, {n_samples} samples | {shares} |", flush=True)
 
 

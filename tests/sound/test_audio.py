@@ -282,6 +282,12 @@ def test_a_brief_sound_is_not_counted_but_its_count_can_be_given(silence):
     assert result.ok and error(mixing, result) < 1
 
 
+def test_a_step_in_one_channels_gain_does_not_double_the_count():
+    y = panned(25, 65) @ voices(2, seconds=8)
+    y[1, 4 * 16000 :] /= 2
+    warned(y, "auto", "a channel's gain")
+
+
 def test_a_pause_that_loses_a_channel_is_no_source():
     """What a coarse MP3 does to a source near an axis."""
     mixing, pause = panned(60, 81), np.arange(S.shape[1]) > 3 * 16000

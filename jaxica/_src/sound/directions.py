@@ -129,6 +129,8 @@ def find(tiles: Tiles, asked: int | None) -> Directions:
         doubt = f"in under {_BRIEF} s of sound, a source may never be heard alone"
     if asked is None and count and not doubt and leftover.has_trace(tiles, found[:count]):
         doubt = "there is a trace of one more source, which is faint or seldom heard alone"
+    if asked is None and count > 1 and not doubt and fit.may_have_moved(tiles, found[:count]):
+        doubt = "one source begins where a close one ends, as if it had moved or a channel's gain had changed"
     found = found[: max(at_least, count)]
     owned = peaks.owned(found, tiles)
     measured = [peaks.measured(peak, tiles, own) for peak, own in zip(found, owned, strict=True)]

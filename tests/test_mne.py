@@ -72,6 +72,7 @@ def test_an_average_reference_lowers_the_rank(projection):
 
 
 @pytest.mark.filterwarnings("error::jaxica.IdentificationWarning")
+@pytest.mark.slow
 def test_a_gaussian_background_is_no_failure_unless_it_is_all():
     noise = np.random.default_rng(1).normal(size=S.shape)
     errors = np.degrees(fit_ica(recording(1e-5 * A @ [S[0], *noise[1:]])).errors_)

@@ -37,6 +37,7 @@ def worst_degrees(truth, estimate):
 @parametrize_with_checks(
     [ICA()], expected_failed_checks=lambda _: {"check_complex_data": "complex input is supported"}
 )
+@pytest.mark.slow
 def test_estimator_checks(estimator, check):
     check(estimator)
 
@@ -53,6 +54,7 @@ def test_it_stands_in_for_fastica():
 
 
 @pytest.mark.filterwarnings("ignore::jaxica.IdentificationWarning")
+@pytest.mark.slow
 def test_fewer_components_span_what_fastica_keeps():
     rng = np.random.default_rng(1)
     X = rng.laplace(size=(1000, 5)) @ rng.normal(size=(5, 5)) * [100, 30, 1, 1, 0.1] + 7

@@ -77,7 +77,11 @@ def test_float32_is_accurate_without_refinement():
 @quiet
 @pytest.mark.parametrize(
     ("n_sensors", "n_sources", "complex", "count", "share"),
-    [(5, 13, False, 50, 0.9), (3, 5, True, 50, 0.95), (12, 48, False, 6, 1)],
+    [
+        pytest.param(5, 13, False, 50, 0.9, marks=pytest.mark.slow),
+        (3, 5, True, 50, 0.95),
+        (12, 48, False, 6, 1),
+    ],
 )
 def test_defaults_solve_hard_sizes_and_know_when_they_have(x64, n_sensors, n_sources, complex, count, share):
     rng = np.random.default_rng(4)

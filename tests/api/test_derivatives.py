@@ -29,8 +29,8 @@ def assert_gradient(function, x, direction):
     ("n_sensors", "n_sources", "complex", "options"),
     [
         (3, 4, True, {}),
-        (3, 4, False, {**problems.AS_PRINTED, "solver": "jacobi"}),
-        (4, 2, False, {"method": "jade", "solver": "optax"}),
+        pytest.param(3, 4, False, {**problems.AS_PRINTED, "solver": "jacobi"}, marks=pytest.mark.slow),
+        pytest.param(4, 2, False, {"method": "jade", "solver": "optax"}, marks=pytest.mark.slow),
         (3, 3, True, {"method": "infomax"}),
         pytest.param(4, 3, False, {}, marks=pytest.mark.slow),
     ],
@@ -50,7 +50,11 @@ def test_identify_and_separate_on_data_that_is_already_white(n_sensors, n_source
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"method": "psi", "refine": None, "solver": "jacobi"}, {"method": "gamma", "refine": None}],
+    [
+        {},
+        pytest.param({"method": "psi", "refine": None, "solver": "jacobi"}, marks=pytest.mark.slow),
+        pytest.param({"method": "gamma", "refine": None}, marks=pytest.mark.slow),
+    ],
 )
 def test_decompose_on_exact_cumulants_with_equal_and_mixed_kurtoses(options):
     rng = np.random.default_rng(1)
@@ -142,6 +146,7 @@ def test_gains_are_learnt_upstream_while_failed_members_add_no_gradient():
     np.testing.assert_allclose(np.exp(logs - logs[0]), gains, rtol=0.02)
 
 
+@pytest.mark.slow
 def test_an_eager_gradient_warns_of_a_failed_member_and_gives_it_none():
     y = np.random.default_rng(0).laplace(size=(2, 2, 500))
     y[1, 0, 7] = np.nan

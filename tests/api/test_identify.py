@@ -17,7 +17,7 @@ def test_as_printed_equals_the_numpy_transcription():
     assert degrees(reference.identify(y, 6), jaxica.identify(y, 6, **AS_PRINTED).mixing).max() < 0.02
 
 
-@pytest.mark.parametrize("n_sources", [5, 6])
+@pytest.mark.parametrize("n_sources", [pytest.param(5, marks=pytest.mark.slow), 6])
 def test_the_published_experiment(n_sources):
     trial = published.simulation(jax.random.key(0), n_sources, 20, 128)
     printed = [reference.identify(y, n_sources) for y in np.asarray(trial.y)]
@@ -115,6 +115,7 @@ def test_gamma_finds_more_sources_than_phi_from_samples_with_any_key():
     np.testing.assert_array_equal(jaxica.identify(y, 7, key=keys).mixing, mixture.mixing)
 
 
+@pytest.mark.slow
 def test_the_key_chooses_the_random_starts():
     c = problems.exact(problems.columns(np.random.default_rng(7), 5, 40), np.ones(40))  # far from 13 sources
     keys = jax.random.split(jax.random.key(5), 3)[np.array([0, 0, 1, 2])]

@@ -110,7 +110,7 @@ def default(y):
 @pytest.mark.parametrize(
     ("function", "dtype"),
     [
-        (jax.grad(lambda y: default(y).sum()), np.float32),
+        pytest.param(jax.grad(lambda y: default(y).sum()), np.float32, marks=pytest.mark.slow),
         (partial(jaxica.identify, n_sources=3), np.float32),
         pytest.param(
             partial(jaxica.identify, n_sources=6, **problems.AS_PRINTED), np.complex64, marks=pytest.mark.slow
@@ -157,7 +157,7 @@ def test_the_accelerator_schedule_gives_the_same_answer(x64, accelerator, monkey
     assert problems.degrees(a, mixture.mixing).max() < 1e-3
 
 
-@pytest.mark.parametrize("complex", [False, True])
+@pytest.mark.parametrize("complex", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_the_accelerators_sums_match_numpy_and_its_pieces_move_each_member_once(
     x64, accelerator, monkeypatch, complex
 ):

@@ -72,6 +72,7 @@ def test_the_error_of_a_source_that_is_mostly_noise_covers_its_bias():
     assert (real < 3 * stated).all()
 
 
+@pytest.mark.slow
 def test_no_error_is_under_the_cramer_rao_bound():
     """For two sources of information h on the axes, that is `sqrt(h / (h^2 - 1) / T)`. The hyperbolic
     secant's law has `h = pi^2 / 8`, and is far enough from Gaussian for h to be learnt to a few percent."""
@@ -90,7 +91,12 @@ def test_complex_symbols_circular_or_not_leave_no_saddle_unnoticed(law):
 
 
 @pytest.mark.parametrize(
-    "draw", [kind(4, 4, 5000, "sparse", 5), kind(4, 3, 5000, "qpsk", 20, jammer(10))], ids=["noise", "jammer"]
+    "draw",
+    [
+        kind(4, 4, 5000, "sparse", 5),
+        pytest.param(kind(4, 3, 5000, "qpsk", 20, jammer(10)), marks=pytest.mark.slow),
+    ],
+    ids=["noise", "jammer"],
 )
 def test_the_cumulant_fit_takes_over_where_noise_biases_the_likelihood(draw):
     y, a = draw(np.random.default_rng(3), 128)
@@ -115,6 +121,7 @@ def test_masked_samples_and_the_start_change_nothing_but_the_order():
     assert degrees(mixture.mixing, other.mixing).max() < 0.05
 
 
+@pytest.mark.slow
 def test_rounding_is_not_a_source():
     y, _ = kind(4, 4, 5000, "laplace", 200)(np.random.default_rng(5), 32)
     mixture = jaxica.identify((y - y.mean(1, keepdims=True)).round(3), 4)
@@ -123,6 +130,7 @@ def test_rounding_is_not_a_source():
     assert (jaxica.identify(y.round(3), 4).rank == 4).mean() > 0.95
 
 
+@pytest.mark.slow
 def test_many_channels_need_no_cumulant():
     y, a = kind(96, 96, 20_000, "sparse", 200)(np.random.default_rng(6), 1)
     program = jax.jit(lambda y: jaxica.identify(y, 96)).lower(y[0]).compile()

@@ -77,6 +77,7 @@ def test_separates_new_samples_better_than_any_linear_map(optimized):
     assert nonlinear > linear + 10
 
 
+@pytest.mark.slow
 def test_complex_families_with_unknown_phases():
     families = "qpsk", "bpsk"
     y, a, sources = simulate.mixture(jax.random.key(2), 2, 2, 2000, family=families, snr_db=35, complex=True)
@@ -86,6 +87,7 @@ def test_complex_families_with_unknown_phases():
     assert metrics.si_sdr(sources, jaxica.separate(y, mixture)).min() > 25
 
 
+@pytest.mark.slow
 def test_each_source_gets_its_own_kind_of_law():
     rng = np.random.default_rng(6)
     frequency_modulated = np.exp(1j * np.cumsum(0.3 * rng.normal(size=2000)))
@@ -147,6 +149,7 @@ def test_the_posterior_mean_of_rings_agrees_with_quadrature():
 
 
 @pytest.mark.filterwarnings("ignore::jaxica.IdentificationWarning")
+@pytest.mark.slow
 def test_a_column_in_a_wrong_basin_is_not_ok(optimized):
     draws = [draw(family, seed) for family, _ in SHARES for seed in range(4)]
     results = [(a, refine(y)) for y, a, _ in draws]
@@ -207,6 +210,7 @@ def test_ignores_order_rotation_and_unused_samples():
     np.testing.assert_allclose(fit(q @ z[:, order], used[order], live, q @ start)[0], q @ mixing, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_moves_of_the_blocks_state_the_real_error(optimized):
     stated, real = [], []
     for seed in range(40):
@@ -217,6 +221,7 @@ def test_the_moves_of_the_blocks_state_the_real_error(optimized):
     assert 0.7 < np.sqrt(np.mean(stated) / np.mean(real)) < 1.4
 
 
+@pytest.mark.slow
 def test_gradient_agrees_with_finite_differences():
     (z, used, live, start), _ = whitened(("laplace", "uniform"), 500, np.float64)
     direction = np.random.default_rng(5).normal(size=z.shape)

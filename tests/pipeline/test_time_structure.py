@@ -20,7 +20,9 @@ def spectra(law, *changes):
     return mixture, degrees(a, mixture.mixing)
 
 
-@pytest.mark.parametrize(("law", "n_spikes"), [("modes", 0), ("modes", 3), ("decays", 0)])
+@pytest.mark.parametrize(
+    ("law", "n_spikes"), [("modes", 0), ("modes", 3), pytest.param("decays", 0, marks=pytest.mark.slow)]
+)
 def test_six_modes_are_found_with_four_sensors(law, n_spikes):
     mixture, real = spectra(law, bursts(n_spikes, 1, 30))
     assert np.median(real) < 0.6

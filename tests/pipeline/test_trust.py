@@ -142,6 +142,7 @@ def test_standard_errors_are_truthful_for_correlated_samples():
     ("n_sources", "options"),
     [(3, {"method": "jade"}), (3, {"refine": "likelihood"}), ("auto", {"method": "phi"})],
 )
+@pytest.mark.slow
 def test_standard_errors_are_truthful_on_every_route(n_sources, options, optimized):
     rng = np.random.default_rng(8)
     a = problems.spread_columns(rng, 3, 3)

@@ -46,6 +46,7 @@ def test_moments_in_any_order_equal_the_whole(x64, complex):
     assert_close(jaxica.Moments.of(epochs).pool(0).cumulant(), reference.cumulant(y[:, :3000]), 1e-10)
 
 
+@pytest.mark.slow
 def test_a_long_memory_map_with_an_offset_streams_in_float32(tmp_path, monkeypatch):
     rng = np.random.default_rng(3)
     a = problems.spread_columns(rng, 3, 4)

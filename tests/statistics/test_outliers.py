@@ -67,6 +67,7 @@ def test_moments_leave_a_spike_out_of_the_mixture_and_in_the_cumulant():
 
 
 @pytest.mark.parametrize(("sizes", "law"), [((4, 6), "student"), ((4, 4), "rare"), ((4, 4), "cauchy")])
+@pytest.mark.slow
 def test_heavy_tails_are_not_harmed(sizes, law):
     y, a = kind(*sizes, 5000, law)(np.random.default_rng(3), 32)
     screened, kept = (degrees(a, jaxica.identify(y, sizes[1], outliers=o).mixing) for o in ("auto", None))

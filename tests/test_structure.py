@@ -34,4 +34,4 @@ def test_only_execution_touches_the_inside_of_jax():
         inside = re.findall(
             r"jax\.(?:_src|core|extend|interpreters|custom_batching)", path.read_text("utf-8")
         )
-        assert not inside or path.parent.name == "execution", path
+        assert not inside or "execution" in path.parts, path

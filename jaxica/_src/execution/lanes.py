@@ -34,6 +34,8 @@ from jaxica._src.execution.lane_rules import (
 from jaxica._src.execution.loops import in_turns
 from jaxica._src.execution.platforms import by_platform_p, program_for
 
+_PLAIN_CALLS = "checkpoint", "closed_call", "eval_jaxpr", "jit", "remat2"
+CALLS = *_PLAIN_CALLS, "custom_jvp_call", "custom_linear_solve", "custom_vmap_call"
 _LAPACK = "cholesky", "eigh", "lu", "qr", "svd", "triangular_solve"  # whose batches can deadlock a CPU
 _LARGE = 128  # numbers in a member
 _UNROLLED = 8  # trips of a loop on an accelerator, whose kernels can then fuse
@@ -92,9 +94,19 @@ def on_lanes(program: core.ClosedJaxpr, on_cpu: bool, *args: Array) -> list[Arra
     return [jnp.moveaxis(x, -1, 0) for x in results]
 
 
+def called[T](equation: Equation, args: Sequence[T]) -> tuple[core.Jaxpr | core.ClosedJaxpr, Sequence[T]]:
+    """What one of the `CALLS` runs, and on which of its operands."""
+    if equation.primitive.name != "custom_linear_solve":
+        (jaxpr,) = (p for p in equation.params.values() if isinstance(p, core.Jaxpr | core.ClosedJaxpr))
+        return jaxpr, args
+    lengths = equation.params["const_lengths"]
+    first = lengths.matvec + lengths.vecmat
+    return equation.params["jaxprs"].solve, [*args[first : first + lengths.solve], *args[sum(lengths) :]]
+
+
 def _call(equation: Equation, lanes: _Lanes, *args: Array) -> list[Array]:
-    (jaxpr,) = (p for p in equation.params.values() if isinstance(p, core.Jaxpr | core.ClosedJaxpr))
-    return _evaluate(jaxpr, lanes, *args)
+    jaxpr, own = called(equation, args)
+    return _evaluate(jaxpr, lanes, *own)
 
 
 def _by_platform(equation: Equation, lanes: _Lanes, *args: Array) -> list[Array]:
@@ -106,13 +118,6 @@ def _inverse_factor(equation: Equation, lanes: _Lanes, x: Array) -> Array:
         return by_vmap(equation, lanes.size, x)
     function = jnp.vectorize(eliminated, signature="(n,n)->(n,n)")
     return _for_each(jax.make_jaxpr(function)(equation.invars[0].aval), lanes, x)[0]
-
-
-def _linear_solve(equation: Equation, lanes: _Lanes, *args: Array) -> list[Array]:
-    lengths = equation.params["const_lengths"]
-    first = lengths.matvec + lengths.vecmat
-    own = *args[first : first + lengths.solve], *args[sum(lengths) :]
-    return _evaluate(equation.params["jaxprs"].solve, lanes, *own)
 
 
 def _cond(equation: Equation, lanes: _Lanes, index: Array, *args: Array) -> list[Array]:
@@ -136,15 +141,21 @@ def _varying(body: core.Jaxpr, flags: Sequence[bool], carry: Sequence[Variable])
     return varying
 
 
-def _scan(equation: Equation, lanes: _Lanes, *args: Array) -> list[Array]:
-    """A counter stays a scalar, as indices that are the same for all members move whole lanes."""
-    body, length, reverse = (equation.params[name] for name in ("jaxpr", "length", "reverse"))
+def scan_sections(equation: Equation) -> slice:
+    """The operands that a scan carries. Its constants come before, and what it scans after."""
+    body = equation.params["jaxpr"]
     # What is scanned has one more axis outside than inside. JAX's own count of it varies between releases.
     n_whole, n_carry = (
         sum(v.aval.ndim == inner.ndim for v, inner in zip(*pair, strict=True))
         for pair in ((equation.invars, body.in_avals), (equation.outvars, body.out_avals))
     )
-    carried = slice(n_whole - n_carry, n_whole)
+    return slice(n_whole - n_carry, n_whole)
+
+
+def _scan(equation: Equation, lanes: _Lanes, *args: Array) -> list[Array]:
+    """A counter stays a scalar, as indices that are the same for all members move whole lanes."""
+    body, length, reverse = (equation.params[name] for name in ("jaxpr", "length", "reverse"))
+    carried = scan_sections(equation)
     carry = body.jaxpr.invars[carried]
     varying = _varying(body.jaxpr, [*map(varies, args, equation.invars)], carry)
 
@@ -153,12 +164,12 @@ def _scan(equation: Equation, lanes: _Lanes, *args: Array) -> list[Array]:
 
     def step(state: list[Array], x: Sequence[Array]) -> tuple[list[Array], list[Array]]:
         results = _evaluate(body, lanes, *args[: carried.start], *state, *x)
-        return shaped(results[:n_carry]), results[n_carry:]
+        return shaped(results[: len(carry)]), results[len(carry) :]
 
     unroll, state = not lanes.on_cpu and length <= _UNROLLED, shaped(args[carried])
     if unroll:  # or XLA would fold a constant start for every member while it compiles
         state = lax.optimization_barrier(state)
-    last, stacked = lax.scan(step, state, args[n_whole:], length, reverse, unroll)
+    last, stacked = lax.scan(step, state, args[carried.stop :], length, reverse, unroll)
     return [*last, *stacked]
 
 
@@ -189,11 +200,9 @@ def _while(equation: Equation, lanes: _Lanes, *args: Array) -> list[Array]:
 
 
 _CONTROL_RULES: dict[str, Rule] = {
-    **dict.fromkeys(["checkpoint", "closed_call", "eval_jaxpr", "jit", "remat2"], _call),
-    **dict.fromkeys(["custom_jvp_call", "custom_vmap_call"], _call),
+    **dict.fromkeys(CALLS, _call),
     by_platform_p.name: _by_platform,
     "cond": _cond,
-    "custom_linear_solve": _linear_solve,
     inverse_factor_p.name: _inverse_factor,
     "scan": _scan,
     "while": _while,

@@ -1,4 +1,4 @@
-"""How the jaxpr of one mixture runs over a flat batch: on lanes, in tiles, or a member at a time."""
+"""How one mixture's jaxpr runs over a flat batch: in a kernel, on lanes, in tiles, or a member at a time."""
 
 import logging
 import math
@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend import core
 
+from jaxica._src.execution.kernel.batch import on_blocks
 from jaxica._src.execution.lane_rules import Variable
 from jaxica._src.execution.lanes import holds, on_lanes
 from jaxica._src.execution.memory import tile_bytes
@@ -64,6 +65,21 @@ def _in_tiles(function: Callable[..., list[Array]], args: Sequence[Array], tile:
     starts = tile * jnp.arange(-(-size // tile))
     results = lax.map(lambda start: function(*(_rows(x, start, tile) for x in args)), starts)
     return [x.reshape(len(starts) * tile, *x.shape[2:])[:size] for x in results]
+
+
+@own_settings
+def run_in_a_kernel(*args: Array, jaxpr: core.ClosedJaxpr) -> list[Array]:
+    """Or as on any accelerator, if the program has no loop to gain by it or does not fit one."""
+    size = len(args[0])
+    if size and holds(jaxpr.jaxpr, "while"):
+        copied = sum(x.size * x.dtype.itemsize for x in args if jnp.iscomplexobj(x))  # as two real arrays
+        try:
+            return _in_tiles(partial(on_blocks, jaxpr), args, -(-size // (copied // tile_bytes() + 1)))
+        except NotImplementedError as error:
+            logging.getLogger("jaxica").debug("No kernel takes %s.", error)
+        except Exception as error:  # as with lanes
+            logging.getLogger("jaxica").warning("This batch runs without its kernel: %r", error)
+    return run(*args, jaxpr=jaxpr, on_cpu=False)
 
 
 @own_settings

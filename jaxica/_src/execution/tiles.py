@@ -19,8 +19,9 @@ from jax.interpreters import ad, batching, mlir
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
+from jaxica._src.execution.kernel.batch import has_kernels
 from jaxica._src.execution.platforms import with_fixed
-from jaxica._src.execution.schedule import run
+from jaxica._src.execution.schedule import run, run_in_a_kernel
 from jaxica._src.execution.sharding import layout_of, on_shards
 from jaxica._src.numerics.precision import own_settings
 
@@ -65,7 +66,10 @@ def _lower(context: mlir.LoweringRuleContext, *args: Any, jaxpr: core.ClosedJaxp
     """The jaxpr knows nothing of varying axes, which make no difference to the compiled code."""
     avals = cast(list[ShapedArray], context.avals_in)
     plain = [x.update(manual_axis_type=type(x.manual_axis_type)()) for x in avals]
-    return mlir.lower_fun(partial(run, jaxpr=jaxpr, on_cpu=on_cpu))(context.replace(avals_in=plain), *args)
+    function = partial(run, jaxpr=jaxpr, on_cpu=on_cpu)
+    if not on_cpu and has_kernels() and not context.module_context.lowering_parameters.for_export:
+        function = partial(run_in_a_kernel, jaxpr=jaxpr)
+    return mlir.lower_fun(function)(context.replace(avals_in=plain), *args)
 
 
 @own_settings

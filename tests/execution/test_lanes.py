@@ -131,8 +131,14 @@ def test_what_jax_will_switch_on_changes_no_answer(lanes_log, flag):
         lanes_log.clear()
 
 
+@pytest.fixture
+def cpu():
+    with jax.default_device("cpu"):
+        yield
+
+
 @pytest.mark.parametrize("workers", [1, 2, 7, 64])
-def test_pieces_fit_the_batch_and_the_memory_and_come_in_few_sizes(workers):
+def test_pieces_fit_the_batch_and_the_memory_and_come_in_few_sizes(workers, cpu):
     for member_bytes in 1000, 80_000, piece_bytes() * 3:
         sizes = {total: piece_size(total, total * member_bytes, workers) for total in range(2, 5000)}
         assert all(1 <= size <= total for total, size in sizes.items())
@@ -141,7 +147,7 @@ def test_pieces_fit_the_batch_and_the_memory_and_come_in_few_sizes(workers):
 
 
 @quiet
-def test_small_batches_of_any_size_share_their_compiled_code(monkeypatch, caplog):
+def test_small_batches_of_any_size_share_their_compiled_code(monkeypatch, caplog, cpu):
     monkeypatch.setattr(dispatch, "n_workers", lambda: 2)
     rng = np.random.default_rng(5)
     y = problems.observed(rng, problems.columns(rng, 37, 3, 4))

@@ -14,7 +14,7 @@ from jaxlib.mlir.dialects import arith, gpu, llvm, math, memref, scf
 
 from jaxica._src.execution.kernel.program import WARP, Buffer, Repeat, Statement, When, Write
 from jaxica._src.execution.kernel.scalars import TESTS, Number, Scalar, kind_of
-from jaxica._src.execution.kernel.translate import MOST_ELEMENTS, Kernel
+from jaxica._src.execution.kernel.translate import Kernel
 
 _STORED = {"f": np.float32, "i": np.int32, "b": np.int8}
 # Any other operation on floats has the same name in the dialect `math`.
@@ -57,13 +57,6 @@ def _converted(x: ir.Value, source: str, target: str) -> ir.Value:
     return x if source == target else casts[source + target](_type(target), x)
 
 
-def _quotient(x: ir.Value, count: int) -> ir.Value:
-    """LLVM would divide small numbers in bytes, which takes a GPU twice the instructions."""
-    if count & (count - 1) == 0 or count * MOST_ELEMENTS > 2**32:
-        return arith.divui(x, _constant(x.type, count))
-    return arith.mului_extended(x, _constant(x.type, -(-(2**32) // count)))[1]
-
-
 def _operation(x: Scalar, args: list[ir.Value]) -> ir.Value:
     name, kind = x.operation, kind_of(x.args[-1])
     if name == "select":
@@ -71,7 +64,8 @@ def _operation(x: Scalar, args: list[ir.Value]) -> ir.Value:
     if name == "convert":
         return _converted(args[0], kind, x.kind)
     if name in ("quotient", "remainder"):
-        quotient = _quotient(args[0], x.args[1])
+        # Not by the high word of a product: where two of those nest, ptxas can miscompile the address.
+        quotient = arith.divui(*args)
         return quotient if name == "quotient" else arith.subi(args[0], arith.muli(quotient, args[1]))
     if name == "shuffle":
         word = "f" if kind == "f" else "i"

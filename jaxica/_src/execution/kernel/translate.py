@@ -30,7 +30,7 @@ from jaxica._src.execution.lane_rules import Equation, Variable, aval
 from jaxica._src.execution.lanes import CALLS, called, holds, scan_sections
 from jaxica._src.execution.platforms import by_platform_p, program_for
 
-MOST_ELEMENTS = 2**18  # in an array, beyond which one block is too little for a member
+_MOST_ELEMENTS = 2**18  # in an array, beyond which one block is too little for a member
 _TRIPS = 4  # that a loop is expected to make
 
 
@@ -43,7 +43,7 @@ class Kernel(NamedTuple):
 
 
 def _kind(variable: Variable) -> str:
-    if aval(variable).size > MOST_ELEMENTS:
+    if aval(variable).size > _MOST_ELEMENTS:
         raise NotImplementedError("so large an array")
     return checked_kind(aval(variable).dtype)
 

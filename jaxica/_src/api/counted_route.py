@@ -13,7 +13,7 @@ from jaxica._src.api.count import counted
 from jaxica._src.api.routes import identify_planned
 from jaxica._src.execution.dispatch import over_batch
 from jaxica._src.execution.host import by_count, redone
-from jaxica._src.pipeline.mixtures import from_statistics
+from jaxica._src.pipeline.mixtures import from_statistics, least_kurtosis
 from jaxica._src.pipeline.plan import FEW_SENSORS, Given, Plan
 from jaxica._src.result.advice import WRONG_MODEL
 from jaxica._src.result.mixture import Mixture, with_padding_unknown
@@ -21,7 +21,7 @@ from jaxica._src.result.status import Status
 from jaxica._src.statistics.central import Statistics
 from jaxica._src.types import AnyArray
 from jaxica._src.uncertainty.count import Tally
-from jaxica._src.uncertainty.further import ROOM, further_sources, least_kurtosis
+from jaxica._src.uncertainty.further import MOST_FURTHER, further_sources
 
 _FAINT = 1 / 3  # of the weakest source's kurtosis: a count is sure if a further eigenvalue of that would show
 
@@ -89,7 +89,7 @@ def _settled(members: _Members, *, plan_for: Callable[[int], Plan], limit: int, 
         wrong = unfit & doubtful & (count > tally.rank) & (more == 0)
         tally = tally._replace(
             n_sources=np.where(wrong, tally.rank, count + more),  # type: ignore[arg-type]
-            complete=~wrong & (more < ROOM),
+            complete=~wrong & (more < MOST_FURTHER),
         )
         again = partial(_settled, plan_for=plan_for, limit=limit, asked=asked)
         return redone(again, wrong | (more > 0), mixture, group._replace(tally=tally))

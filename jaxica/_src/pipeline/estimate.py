@@ -67,7 +67,7 @@ def estimate(plan: Plan, statistics: Statistics, given: Given) -> Estimate:
 
     JADE's errors are left at zero, for `second_opinion` to find.
     """
-    cumulant, forward = statistics.cumulant(), statistics.frame.forward * statistics.scale()
+    cumulant, forward = statistics.cumulant(), statistics.from_sensors()
     goal = plain_goal(cumulant)
     if statistics.sampled:
         goal = sampled_goal(statistics, plan.n_sources, weighted=plan.weighted)

@@ -11,9 +11,9 @@ from jax import lax
 from jaxica._src.execution.loops import select
 from jaxica._src.execution.samples import evened
 from jaxica._src.execution.tiles import tiled
-from jaxica._src.numerics.linalg import nonzero, norm, squared
+from jaxica._src.numerics.linalg import nonzero, norm, squared, unit_columns
 from jaxica._src.pipeline.assemble import assemble
-from jaxica._src.pipeline.estimate import Estimate, estimate
+from jaxica._src.pipeline.estimate import Estimate, described, estimate
 from jaxica._src.pipeline.plan import TOLERANCE, Given, Plan
 from jaxica._src.pipeline.samples import infomax_estimate, likelihood_estimate
 from jaxica._src.pipeline.unmixing import pseudo_inverse
@@ -23,7 +23,7 @@ from jaxica._src.statistics.central import Statistics, measure
 from jaxica._src.statistics.frame import survey
 from jaxica._src.statistics.outliers import Screened, screened
 from jaxica._src.statistics.whitening import whiten
-from jaxica._src.types import Basis, Columns, Flag, Mask, Samples
+from jaxica._src.types import Basis, Columns, Flag, Mask, Samples, Scalar
 from jaxica._src.uncertainty.blocks import Errors
 from jaxica._src.uncertainty.cross import Cross, cross_of_samples, cross_of_statistics
 from jaxica._src.uncertainty.second_opinion import (
@@ -38,6 +38,12 @@ def from_statistics(statistics: Statistics, given: Given, *, plan: Plan) -> Mixt
         given.usable(statistics.frame),
     )
     return assemble(plan, statistics, estimate(plan, statistics, given), given)
+
+
+def least_kurtosis(statistics: Statistics, mixing: Columns) -> Scalar:
+    """In magnitude, among the columns of `mixing`, in the units of the whitened cumulant's eigenvalues."""
+    statistics = whiten(statistics)
+    return jnp.abs(described(unit_columns(statistics.from_sensors() @ mixing), statistics)[0]).min()
 
 
 def _suspect(mixture: Mixture, errors: Errors) -> Flag:

@@ -41,7 +41,7 @@ def _first_rows(plan: Plan, statistics: Statistics, init: Array | None) -> Basis
     )
     if init is None:
         return rows
-    columns = unit_columns(statistics.frame.forward * statistics.scale() @ init)
+    columns = unit_columns(statistics.from_sensors() @ init)
     return jnp.where(norm(columns, 0).min() > 0, columns.conj().T + 1e-3 * unit_columns(rows), rows)
 
 

@@ -96,7 +96,7 @@ def _search(plan: Plan, statistics: Statistics, tiles: Covariances, data: Observ
             redrawn = _redrawn(search.best.point, data, member_key(given.key), search.attempts)
             start = jnp.where(search.attempts < 3, start, redrawn)
         if given.init is not None:
-            warm = statistics.frame.forward * statistics.scale() @ given.init
+            warm = statistics.from_sensors() @ given.init
             start = jnp.where(search.attempts == 0, warm, start)
         return _descend(start, statistics, data), False
 

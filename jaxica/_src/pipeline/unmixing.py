@@ -30,7 +30,7 @@ def _powers(columns: Columns, statistics: Statistics) -> tuple[Array, Array]:
     The noise is taken to be the same share of each sensor's power, so that their units do not matter.
     """
     n_sources, live = columns.shape[1], statistics.live
-    shape = statistics.frame.forward * statistics.scale() * norm(statistics.to_sensors(), 1)
+    shape = statistics.from_sensors() * norm(statistics.to_sensors(), 1)
     shape = shape @ shape.conj().T
     shape = shape / nonzero(jnp.trace(shape))
     parts = jnp.concatenate([outer(columns), pack(shape)[:, None]], axis=1)

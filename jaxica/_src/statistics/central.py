@@ -94,6 +94,10 @@ class Statistics(NamedTuple):
         """`frame.backward` in units of the scale, where its fourth power cannot overflow."""
         return self.frame.backward * (1 / self.scale())
 
+    def from_sensors(self) -> Inexact[Array, "J sensors"]:
+        """`frame.forward` in the same units."""
+        return self.frame.forward * self.scale()
+
     def product_covariance(self) -> Quartic:
         """The covariance of `outer(z)`, which sets the cumulant's sampling noise."""
         assert self.covariance is not None and self.fourth is not None

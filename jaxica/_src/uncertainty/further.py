@@ -16,7 +16,7 @@ from jaxica._src.algebra.limits import max_sources, n_parameters
 from jaxica._src.execution.definite import solve_definite
 from jaxica._src.execution.loops import iterate
 from jaxica._src.fit import model
-from jaxica._src.fit.goal import Goal, degrees_of_freedom, plain_goal, sampled_goal
+from jaxica._src.fit.goal import Goal, degrees_of_freedom, sampled_goal
 from jaxica._src.fit.model import Target, Terms
 from jaxica._src.fit.search import descend
 from jaxica._src.numerics.linalg import nonzero, safe_sqrt, squared, unit_columns
@@ -28,7 +28,7 @@ from jaxica._src.statistics.whitening import whiten
 from jaxica._src.types import Columns, Count, Flag, PerSource, Quartic, Scalar
 from jaxica._src.uncertainty.blocks import SIGNIFICANT, T_SQUARED, in_like_units, variance
 
-ROOM = 4  # further sources that are tried
+MOST_FURTHER = 4
 
 
 class Further(NamedTuple):
@@ -82,24 +82,13 @@ def _gaps(columns: Columns, others: Columns, to_sensors: Array) -> PerSource:
     return jnp.arccos(jnp.sqrt(squared(second.conj().T @ first).max(0).clip(0, 1)))
 
 
-def _white(statistics: Statistics, mixing: Columns) -> Columns:
-    return unit_columns(statistics.frame.forward * statistics.scale() @ mixing)
-
-
-def least_kurtosis(statistics: Statistics, mixing: Columns) -> Scalar:
-    """In magnitude, among the columns of `mixing`, in the units of the whitened cumulant's eigenvalues."""
-    statistics = whiten(statistics)
-    goal = plain_goal(statistics.cumulant())
-    return goal.size * jnp.abs(model.with_kurtoses(_white(statistics, mixing), goal.target).kurtoses).min()
-
-
 def further_sources(statistics: Statistics, mixing: Columns) -> Further:
     """Fits the columns of `mixing`, then adds a term at a time where the residual is strongest."""
     statistics, (n_sensors, n_sources), complex = whiten(statistics), mixing.shape, statistics.complex
     assert statistics.blocks is not None
     limits = [max_sources(j, complex=complex) for j in range(1, n_sensors + 1)]
-    most = min(n_sources + ROOM, limits[-1])
-    columns = jnp.pad(_white(statistics, mixing), [(0, 0), (0, most - n_sources)])
+    most = min(n_sources + MOST_FURTHER, limits[-1])
+    columns = jnp.pad(unit_columns(statistics.from_sensors() @ mixing), [(0, 0), (0, most - n_sources)])
 
     def step(state: _State, data: tuple[Target, Statistics, Array, Array]) -> _State:
         target, statistics, *blocks = data

@@ -20,9 +20,16 @@ from scipy import signal
 
 from jaxica import audio, metrics
 from jaxica._src.result.status import PYTHON
+from jaxica._src.sound import recording, wiener
 from jaxica._src.sound.separation import separate_sound
 
 RATE = 16000
+TONES = {  # gains, by hertz
+    "cut": lambda f: f < 3400,
+    "slope": lambda f: np.cos(np.pi * f / RATE) ** 2,
+    "shelf": lambda f: 1 - 0.5 / (1 + (1500 / (f + 1)) ** 8),
+    "bell": lambda f: 1 + 0.5 * np.exp(-(np.log((f + 1) / 1500) ** 2) / 0.3),
+}
 
 
 def read(path: Path) -> np.ndarray:
@@ -39,6 +46,12 @@ def coded(y: np.ndarray, subtype: str, level: float | None = None, rate: int = R
     file, kind = io.BytesIO(), {"MPEG_LAYER_III": "MP3", "PCM_16": "WAV"}.get(subtype, "OGG")
     soundfile.write(file, 0.9 * y.T / np.abs(y).max(), rate, subtype, format=kind, compression_level=level)
     return soundfile.read(io.BytesIO(file.getvalue()))[0].T
+
+
+def toned(y: np.ndarray, tone: str) -> np.ndarray:
+    """With one of the `TONES` on the second channel, and no change of phase."""
+    gains = TONES[tone](np.fft.rfftfreq(y.shape[1], 1 / RATE))
+    return np.stack([y[0], np.fft.irfft(np.fft.rfft(y[1]) * gains, y.shape[1])])
 
 
 def coincident(rng: np.random.Generator, sources: np.ndarray, direct_db: float) -> np.ndarray:
@@ -187,16 +200,33 @@ def crowds(data: Path, trials: int) -> None:
 def faint(data: Path, trials: int) -> None:
     """Talkers panned at least 12 degrees apart, one of them under the rest, and counted."""
     print("Right and ok / not ok / wrong but ok.")
-    print("| talkers | level, dB | 16 bits | MP3 |\n|---|---|---|---|")
+    print("| talkers | level, dB | 16 bits | MP3 | best SI-SDR of a missed one, from the true columns |")
+    print("|---" * 5 + "|")
     for count, level in itertools.product((2, 3, 4), (-10, -20, -30, -40)):
-        rng, verdicts = np.random.default_rng([count, -level]), []
+        rng, verdicts, missed = np.random.default_rng([count, -level]), [], []
         for _ in range(trials):
             truth = excerpts(data, rng, count)
-            truth[rng.integers(count)] *= 10 ** (level / 20)
-            y = spread(rng, count, 12) @ truth
-            verdicts.append([verdict(coded(y, subtype), count) for subtype in ("PCM_16", "MPEG_LAYER_III")])
-        cells = (" / ".join(map(str, np.bincount(v, minlength=3))) for v in np.transpose(verdicts))
-        print(f"| {count} | {level} | {' | '.join(cells)} |", flush=True)
+            truth[quiet := rng.integers(count, size=1)] *= 10 ** (level / 20)
+            mixing = spread(rng, count, 12)
+            for subtype in "PCM_16", "MPEG_LAYER_III":
+                verdicts.append(verdict(y := coded(mixing @ truth, subtype), count))
+                if verdicts[-1] == 2:
+                    sources = wiener.extract(recording.read(y, RATE), mixing)
+                    missed.append(metrics.si_sdr(truth[quiet], sources[quiet])[0])
+        cells = (" / ".join(map(str, np.bincount(verdicts[k::2], minlength=3))) for k in (0, 1))
+        best = f"{max(missed):.0f} dB" if missed else ""
+        print(f"| {count} | {level} | {' | '.join(cells)} | {best} |", flush=True)
+
+
+def tones(data: Path, trials: int) -> None:
+    """One to three talkers, panned at least 15 degrees apart, with a filter on one channel, and counted."""
+    print("| filter | right and ok | not ok | wrong but ok |\n|---|---|---|---|")
+    for tone in TONES:
+        rng, verdicts = np.random.default_rng(0), []
+        for count, subtype, _ in itertools.product((1, 2, 3), ("PCM_16", "MPEG_LAYER_III"), range(trials)):
+            y = toned(spread(rng, count, 15) @ excerpts(data, rng, count), tone)
+            verdicts.append(verdict(coded(y, subtype), count))
+        print(f"| {tone} | {' | '.join(map(str, np.bincount(verdicts, minlength=3)))} |", flush=True)
 
 
 def brief(data: Path, trials: int) -> None:
@@ -227,7 +257,7 @@ def speed(data: Path, _: int) -> None:
 
 
 if __name__ == "__main__":
-    ordered = sisec, cocktail, speech, codecs, rooms, crowds, faint, brief, speed
+    ordered = sisec, cocktail, speech, codecs, rooms, crowds, faint, tones, brief, speed
     parts = {part.__name__: part for part in ordered}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts)[:-1], metavar="PART", help=", ".join(parts))

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from bench.audio import coded, coincident
+from bench.audio import TONES, coded, coincident, toned
 from jaxica import audio
 from jaxica._src.result.status import PYTHON
 from jaxica._src.sound import recording, wiener
@@ -286,6 +286,19 @@ def test_a_step_in_one_channels_gain_does_not_double_the_count():
     y = panned(25, 65) @ voices(2, seconds=8)
     y[1, 4 * 16000 :] /= 2
     warned(y, "auto", "a channel's gain")
+
+
+@pytest.mark.parametrize("tone", TONES)
+def test_a_filter_on_one_channel_adds_no_source(tone):
+    y = toned(panned(25, 60) @ breathy(2, seed=0), tone)
+    result = separate_sound(y, None, 16000, PYTHON)[0]
+    assert len(result.sources) == 2 or not result.ok
+
+
+def test_sources_in_different_bands_are_counted():
+    spectra, hertz = np.fft.rfft(breathy(2, seed=0)), np.fft.rfftfreq(64000, 1 / 16000)
+    result = audio.separate(panned(40, 52) @ np.fft.irfft(spectra * [hertz < 900, hertz > 700]), "auto")
+    assert result.ok and error(panned(40, 52), result) < 0.5
 
 
 def test_a_pause_that_loses_a_channel_is_no_source():

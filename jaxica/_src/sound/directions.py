@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxica._src.sound import fit, leftover, peaks
+from jaxica._src.sound import fit, leftover, peaks, twins
 from jaxica._src.sound.recording import FRAME_SECONDS
 from jaxica._src.sound.tiles import KNEE, Tiles
 
@@ -20,6 +20,15 @@ _CROWD = 3  # sources for each channel, from which one may never be heard alone
 _BRIEF = 3  # seconds of sound, under which a talker often pauses or is covered throughout
 _FADE = 10.0  # the squared distance over which a peak's claim on a tile fades
 _SHOULDER, _SPILL = np.radians(3), 0.05  # a codec's coarse panning spills this share of a peak's votes so far
+_ARTEFACTS = {  # these mark the directions that may be false
+    leftover.may_be_merged: "one direction is heard only in the treble, where lossy coding merges sources",
+    leftover.may_be_split: "two directions are so close that lossy coding may have made them from one",
+}
+_DOUBTS = {  # and these only weigh against a count that the caller has not given
+    twins.may_have_moved: "a source begins as a close one ends, as after a move or a step in a channel's gain",
+    twins.may_differ_in_tone: "two directions lie in different bands, as if the channels differed in tone",
+    leftover.has_trace: "there is a trace of one more source, which is faint or seldom heard alone",
+}
 
 
 class Directions(NamedTuple):
@@ -95,8 +104,8 @@ def _checked(tiles: Tiles, found: np.ndarray, support: np.ndarray) -> tuple[np.n
     doubt = ""
     if added:
         # The search may have seen the same peaks, and taken them for chance.
-        twins = [count + np.abs(found[count:] @ c).argmax() for c in columns[count:] if len(found) > count]
-        rest = np.setdiff1d(np.arange(count, len(found)), twins)
+        same = [count + np.abs(found[count:] @ c).argmax() for c in columns[count:] if len(found) > count]
+        rest = np.setdiff1d(np.arange(count, len(found)), same)
         found, support = np.vstack([columns, found[rest]]), np.r_[support[:count], added, support[rest]]
         if min(added) < _WEAK:
             doubt = "a source that is faint, or close to a louder one, is heard too little to be sure of"
@@ -108,12 +117,9 @@ def _checked(tiles: Tiles, found: np.ndarray, support: np.ndarray) -> tuple[np.n
             doubt = (
                 "one direction may be a faint source, a hum that two share, or an artefact of lossy coding"
             )
-    if not doubt and len(merged := np.flatnonzero(leftover.may_be_merged(tiles, columns))):
-        support[merged] = np.minimum(support[merged], MARGINAL)
-        doubt = "one direction is heard only in the treble, where lossy coding merges sources"
-    if not doubt and len(split := np.flatnonzero(leftover.may_be_split(tiles, columns))):
-        support[split] = np.minimum(support[split], MARGINAL)
-        doubt = "two directions are so close that lossy coding may have made them from one"
+    for test, words in _ARTEFACTS.items():
+        if not doubt and len(false := np.flatnonzero(test(tiles, columns))):
+            support[false], doubt = np.minimum(support[false], MARGINAL), words
     order = np.argsort(-support, stable=True)
     return found[order], support[order], doubt
 
@@ -127,10 +133,8 @@ def find(tiles: Tiles, asked: int | None) -> Directions:
     heard = len(np.unique(tiles.time[tiles.impurity < peaks.PURE])) + 2  # frames, with one at each end
     if FRAME_SECONDS * heard < _BRIEF:
         doubt = f"in under {_BRIEF} s of sound, a source may never be heard alone"
-    if asked is None and count and not doubt and leftover.has_trace(tiles, found[:count]):
-        doubt = "there is a trace of one more source, which is faint or seldom heard alone"
-    if asked is None and count > 1 and not doubt and fit.may_have_moved(tiles, found[:count]):
-        doubt = "one source begins where a close one ends, as if it had moved or a channel's gain had changed"
+    if asked is None and count and not doubt:
+        doubt = next((words for test, words in _DOUBTS.items() if test(tiles, found[:count])), "")
     found = found[: max(at_least, count)]
     owned = peaks.owned(found, tiles)
     measured = [peaks.measured(peak, tiles, own) for peak, own in zip(found, owned, strict=True)]

@@ -12,8 +12,6 @@ REACH = 6.0  # a source accounts for the tiles within this squared distance
 _MIN_EXPLAINED = 0.7  # instantaneous speech reaches 0.97 and music 0.85
 _MAX_PHASE = np.radians(3)  # a short loop repeats the phases of its overlaps, but they stay under this
 _CLEAR = 0.005  # the impurity of a source that is 23 dB above all else
-_STRAY = 0.1  # of a source's votes, which may come before it begins, or after it ends
-_MOVE = np.radians(20)  # as far as a source turns when one channel's gain is halved
 
 
 def _explained(tiles: Tiles, columns: np.ndarray) -> float:
@@ -65,15 +63,6 @@ def _has_echoes(tiles: Tiles, columns: np.ndarray) -> bool:
     products = np.einsum("igp,jgp->gij", sums, sums) * (1 - np.eye(N_BLOCKS))
     scores = products.sum((1, 2)) / np.sqrt(2 * np.sum(products**2, (1, 2)) + 1e-30)
     return np.minimum(scores, SIGNIFICANT).sum() > SIGNIFICANT * np.sqrt(len(scores))  # not by hum alone
-
-
-def may_have_moved(tiles: Tiles, columns: np.ndarray) -> bool:
-    """Whether one of the rows of `columns` falls silent before a close one begins."""
-    votes = peaks.votes(columns, tiles.direction, tiles.impurity + tiles.masking).clip(0)
-    heard = np.cumsum([np.bincount(tiles.time, own) for own in votes * peaks.owned(columns, tiles)], axis=1)
-    first, last = ((heard < share * heard[:, -1:]).sum(1) for share in (_STRAY, 1 - _STRAY))
-    seen, succeeds = tiles.seen(columns), (last[:, None] < first) & (heard[:, -1:] > 0)
-    return bool(np.any(succeeds & (np.abs(seen @ seen.T) > np.cos(_MOVE))))
 
 
 def misfit(tiles: Tiles, columns: np.ndarray, *, clear_count: bool) -> str:

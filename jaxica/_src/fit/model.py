@@ -131,7 +131,7 @@ def linearize(terms: Terms, near: Array | None, target: Target) -> tuple[Array, 
 
     # The features are quadratic, so their slopes are a constant tensor times the columns.
     constant = jnp.asarray(curvature(len(columns), jnp.iscomplexobj(columns)), x.dtype)
-    hessian = _weighted(constant + 0 * target.ridge, target)  # JAX 0.10 cannot tile a GPU batch's shared one
+    hessian = _weighted(constant, target)
     slopes = hessian @ x
     flat = slopes.reshape(len(slopes), -1)
     blocks = reduce(jnp.add, (v[:, :, None] * v.T for v in stiff))

@@ -64,18 +64,13 @@ def push(rise: Array, data: Observed) -> Array:
     return PRIOR * data.unit + jnp.maximum(-rise, 0)
 
 
-def _contracted(axes: str, first: Array, second: Array) -> Array:
-    """`einsum`, with barriers that keep a GPU from fusing transpositions that JAX 0.10 cannot tile."""
-    return lax.optimization_barrier(jnp.einsum(axes, *lax.optimization_barrier((first, second))))
-
-
 def _among_columns(x: Powers, seen: _Seen, weights: Array) -> Array:
     """A move X of the columns meets the curvature `2 (S X G + U X^H U)`. Their lengths and phases are
     held."""
     n, roots, parts = x.powers.shape[1], jnp.sqrt(x.powers)[:, None], 1 + jnp.iscomplexobj(x.columns)
     u, g = seen.duals[..., :n] * roots, roots.mT * seen.overlaps[:, :n, :n] * roots
-    direct = _contracted("kij,ksr->jsir", 2 * weights * seen.precision, g)
-    mirrored = _contracted("kis,kjr->jsir", 2 * weights * u, u)
+    direct = jnp.einsum("kij,ksr->jsir", 2 * weights * seen.precision, g)
+    mirrored = jnp.einsum("kis,kjr->jsir", 2 * weights * u, u)
     among = _flat(jnp.concatenate([direct + mirrored, 1j * (direct - mirrored)][:parts]))
     among, own = among.reshape(-1, among.shape[-1]), jnp.eye(n, dtype=roots.dtype)[:, None] * x.columns
     idle = _flat(jnp.concatenate([own, 1j * own][:parts]))
@@ -87,8 +82,8 @@ def _fisher(x: Powers, seen: _Seen, data: Observed, noise_push: Scalar, own_push
     duals, scaled = 2 * weights * seen.duals, seen.overlaps[..., :n] * jnp.sqrt(x.powers)[:, None]
     steady = jnp.tensordot(data.shares, jax.vmap(lift)(seen.overlaps[:, n:, n:]), 1)
     basis = unpack(jnp.eye(len(steady), dtype=steady.dtype), jnp.iscomplexobj(duals))
-    noisy = _contracted("kia,kbr->iabr", duals[..., n:], scaled[:, n:])
-    noisy = _flat(_contracted("iabr,abn->nir", noisy, basis))
+    noisy = jnp.einsum("kia,kbr->iabr", duals[..., n:], scaled[:, n:])
+    noisy = _flat(jnp.einsum("iabr,abn->nir", noisy, basis))
     with_columns = _flat(duals[..., :n].mT[..., None] * scaled[:, :n, None])
     with_noise = weights * jax.vmap(outer)(seen.overlaps[:, n:, :n]).mT
     return Arrow(

@@ -95,7 +95,7 @@ def fit_cumulant(
     search = best_of_starts(
         attempt,
         blank,
-        (target, starts, key),
+        (target, starts, key if effort.most > 1 else None),  # no kernel takes a key
         effort._replace(most=effort.most + last),
         level,
         first=first,

@@ -285,7 +285,7 @@ def test_a_brief_sound_is_not_counted_but_its_count_can_be_given(silence):
 def test_a_step_in_one_channels_gain_does_not_double_the_count():
     y = panned(25, 65) @ voices(2, seconds=8)
     y[1, 4 * 16000 :] /= 2
-    warned(y, "auto", "a channel's gain")
+    warned(y, "auto", "a step in a gain")
 
 
 @pytest.mark.parametrize("tone", TONES)

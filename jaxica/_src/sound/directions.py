@@ -25,7 +25,7 @@ _ARTEFACTS = {  # these mark the directions that may be false
     leftover.may_be_split: "two directions are so close that lossy coding may have made them from one",
 }
 _DOUBTS = {  # and these only weigh against a count that the caller has not given
-    twins.may_have_moved: "a source begins as a close one ends, as after a move or a step in a channel's gain",
+    twins.may_have_moved: "a source begins as a close one ends, as after a move or a step in a gain",
     twins.may_differ_in_tone: "two directions lie in different bands, as if the channels differed in tone",
     leftover.has_trace: "there is a trace of one more source, which is faint or seldom heard alone",
 }

@@ -37,6 +37,7 @@ def numbers(x, n):
         (x * x[::-1] - 1) / (x + 9) + x.conj() ** 3 + (x + 9) ** -2 + jnp.sign(x) * jnp.abs(x),
         jnp.exp(a) + jnp.log1p(a**2) + jnp.arctan2(a, 0.5) + jnp.tanh(a) + jnp.abs(a) ** 0.3 + jnp.sin(a),
         jnp.round(2 * a) + jnp.floor(a) + lax.clamp(-0.5, a, 0.7) + lax.rsqrt(1 + a * a) + jnp.arctan(a),
+        jnp.arccos(jnp.tanh(a) / 2),
         k // 2 + k % 3 - jnp.abs(k) * jnp.sign(-k) + jnp.maximum(k, n) + ~k,
         ((a >= 0) ^ (k != 1)) | (~jnp.isfinite(1 / k) & (x == x[0])),
         lax.select_n(n % 3, x, 2 * x, -x),
@@ -147,8 +148,9 @@ def lowered(monkeypatch, function, shape):
     )
 
 
-def test_mosaic_takes_the_default_path_whole(monkeypatch):
-    text = lowered(monkeypatch, partial(jaxica.identify, n_sources=6), (1000, 4, 5000)).as_text()
+@pytest.mark.parametrize("init", [None, pytest.param(np.ones((4, 6)), marks=pytest.mark.slow)])
+def test_mosaic_takes_the_default_path_whole(monkeypatch, init):
+    text = lowered(monkeypatch, partial(jaxica.identify, n_sources=6, init=init), (1000, 4, 5000)).as_text()
     assert text.count("custom_call @mosaic_gpu") == text.count("custom_call") == 2
     assert "stablehlo.while" not in text
 

@@ -95,15 +95,15 @@ def _powers(found: Survey, y: Samples) -> Float[Array, " T"]:
 
 def _harmful(found: Survey, y: Samples, used: Marks, whole: int) -> tuple[Marks, Count]:
     """The samples that remain, and how many have gone."""
-    power, none = jnp.where(used, _powers(found, y), 0), jnp.int32(0)
-    by_block = (split(power, N_BLOCKS) ** 2).sum(1)
+    power, none = lax.optimization_barrier(jnp.where(used, _powers(found, y), 0)), jnp.int32(0)  # kept
+    by_block, peaks = (split(power, N_BLOCKS) ** 2).sum(1), split(power, N_BLOCKS).max(1)
     limit = _limit(by_block.sum(), found.n_samples, whole)
 
-    suspect = jnp.maximum(power.max() ** 2, by_block.max() - _recurring(by_block)) > limit
+    suspect = jnp.maximum(peaks.max() ** 2, by_block.max() - _recurring(by_block)) > limit
     suspect &= found.n_samples >= N_BLOCKS * len(found.frame.forward)  # or every sample weighs too much
 
     def looked_at() -> tuple[Marks, Count]:
-        peaks, (levels, recurring) = split(power, N_BLOCKS).max(1), _levels(power, used)
+        levels, recurring = _levels(power, used)
         usual = _recurring(peaks, N_BLOCKS - 2)  # a sparse source peaks all along
         gross = jnp.maximum(limit**0.5, _USUAL * usual)
         likely = suspect & ((peaks.max() > gross) | (levels.max() > 2 * recurring))

@@ -28,7 +28,7 @@ from jaxica._src.execution.lane_rules import Equation, aval
 
 type Rule = Callable[..., Value | list[Value]]
 
-_SLOW = {"div", "sqrt", "rsqrt", "exp", "log", "log1p", "pow", "atan", "atan2", "sin", "cos", "tanh"}
+_SLOW = {"div", "sqrt", "rsqrt", "exp", "log", "log1p", "pow", "acos", "atan", "atan2", "sin", "cos", "tanh"}
 _FREE = {"copy", "stop_gradient", "real", "imag", "conj", "complex"}
 _PIECES = 3  # beyond which a thread takes one element of each, instead of choosing among them
 
@@ -265,7 +265,7 @@ RULES: dict[str, Rule] = {
     "dynamic_update_slice": _dynamic_update,
     "gather": _gather,
     "iota": _iota,
-    "optimization_barrier": lambda _, e, *args: list(args),
+    "optimization_barrier": lambda program, _, *args: [x if x.home else stored(program, x) for x in args],
     "pad": _pad,
     "rev": _reverse,
     "slice": _slice,

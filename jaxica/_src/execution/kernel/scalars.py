@@ -18,6 +18,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
         name: getattr(np, name)
         for name in [
             "abs",
+            "acos",
             "atan",
             "atan2",
             "cos",

@@ -24,7 +24,7 @@ from jaxica._src.execution.kernel.scalars import (
     select,
     unflattened,
 )
-from jaxica._src.execution.kernel.values import Shape, Value, in_buffers, in_memory, prepared, warps
+from jaxica._src.execution.kernel.values import AHEAD, Shape, Value, in_buffers, in_memory, prepared, warps
 from jaxica._src.execution.lane_rules import Equation, aval
 
 type Combine = Callable[[list[Number], list[Number]], list[Number]]
@@ -89,7 +89,17 @@ def reduced(
         which, lane = divmod(flat, lanes)
         index = unflattened(apply("min", which, count - 1), shape)  # all of a warp must reach the shuffles
         update(initial)
-        program.spread(length, lambda k: update(step(totals, index, k)), lane, lanes)
+
+        def add(*terms: Number) -> None:
+            update(reduce(lambda totals, k: step(totals, index, k), terms, totals))
+
+        stride = AHEAD * lanes
+        bulk = length // stride * stride if length >= AHEAD * stride else 0
+        if bulk:
+            with program.count(bulk // stride) as trip:
+                add(*(trip * stride + lane + k for k in range(0, stride, lanes)))
+        if bulk < length:
+            program.spread(length - bulk, lambda k: add(bulk + k), lane, lanes)
         for bit in range(min(lanes, WARP).bit_length() - 1):
             update(combine(totals, [_shuffled(x, 1 << bit) for x in totals]))
         warp, place = divmod(lane, WARP)

@@ -24,7 +24,8 @@ _STAGE = 16  # instructions that a stage costs before it does any work
 _LARGE = 4000  # elements, from which an array is worth so many times more to keep out of shared memory
 _SCARCE = 4
 _LONGEST = 300  # instructions in one formula
-_TILE = 4  # elements that a thread finds together, so that they share their loads
+AHEAD = 4  # samples whose loads a thread awaits together
+_TILE = 2  # elements that a thread finds together, so that they share their loads
 
 
 class Value(NamedTuple):
@@ -97,7 +98,7 @@ def warps(count: int) -> int:
 
 def _tile(program: Program, value: Value) -> tuple[int, int]:
     """An axis, and the elements along it that one thread takes."""
-    most = min(value.size // WARP, _TILE) if value.cost > 4 and value.size < _LARGE else 1
+    most = min(value.size // WARP, _TILE if value.size < _LARGE else AHEAD) if value.cost > 4 else 1
     tiles = [
         (axis, width) for axis, n in enumerate(value.shape) for width in range(1, most + 1) if n % width == 0
     ]

@@ -49,6 +49,18 @@ def test_what_cannot_be_had_is_not_ok(draw):
 
 
 @quiet
+@pytest.mark.parametrize(("n_sources", "law"), [(4, "laplace"), (6, "sparse")])
+def test_a_drift_that_displaces_a_source_is_not_ok(n_sources, law):
+    def wander(rng, y):
+        return y + rng.normal(size=(4, 1)) * np.sin(np.linspace(0, 9, 5000) + rng.uniform(0, 6))
+
+    y, a = kind(4, n_sources, 5000, law, 30, wander)(np.random.default_rng(1), 128)
+    mixture = jaxica.identify(y, n_sources)
+    displaced = degrees(a, mixture.mixing).max(1) > 30
+    assert displaced.sum() > 20 and (mixture.ok & displaced).sum() <= 1
+
+
+@quiet
 def test_columns_that_one_loud_passage_has_drawn_to_itself_are_not_ok():
     """Two Gaussian sources that are loud together fit as well when they are rotated into each other."""
     rng, wrong = np.random.default_rng(7), 0

@@ -15,6 +15,7 @@ from jaxica._src.pipeline.verdict import verdict
 from jaxica._src.result.mixture import Mixture, Posterior
 from jaxica._src.statistics.central import Statistics
 from jaxica._src.types import Flag
+from jaxica._src.uncertainty.blocks import drifting
 
 
 def _without_derivative_unless(smooth: Flag, mixture: Mixture) -> Mixture:
@@ -37,10 +38,13 @@ def assemble(
     mixing, lengths = unit_columns(seen), norm(seen, 0)
     order = arrangement(mixing, found.kurtoses, norm(statistics.to_sensors(), 1), given.init)
     gain = order.conj().T * lengths * scale
-    unmixing = gain @ linear_unmixing(columns, statistics, exact=plan.inverts)
+    rows = linear_unmixing(columns, statistics, exact=plan.inverts)
+    unmixing = gain @ rows
 
-    usable = lengths.min() > 0
-    errors = lax.stop_gradient(found.errors.only(usable).angles())
+    known = usable = lengths.min() > 0
+    if (blocks := statistics.blocks) is not None:
+        known &= ~drifting(blocks.parts.mean @ blocks.axes.T @ unit_columns(rows.T), blocks.shares)
+    errors = lax.stop_gradient(found.errors.only(known).angles())
     errors = jnp.where(usable & (plan.n_sensors == 1), 0, errors)[jnp.abs(order).argmax(0)]
     determined, track = errors < given.tolerance, lax.stop_gradient(mixing @ order)
     if given.init is not None:

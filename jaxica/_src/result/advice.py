@@ -51,7 +51,7 @@ def _cause(failed: Mixture, errors: AnyArray, tolerance: float, words: Wording) 
         kind = "alike in every tile, absent" if timed else "Gaussian, absent, a slow drift"
         return (
             f"The others have no estimate: their sources are {kind}, or too faint for so few samples. "
-            f"Ask for fewer ({words.recount})."
+            f"Ask for fewer ({words.recount}), or filter out any drift."
         )
     times = (np.median(failed.errors.max(-1)) / tolerance) ** 2
     return f"The others need a longer recording, typically {max(times, 1.1):.2g} times as long."

@@ -133,7 +133,7 @@ def sample_cumulant(y: Samples, mask: Mask) -> Inexact[Array, "J J J J"]:
     mean = mean_of(y, mask)
     identity = jnp.eye(len(y), dtype=mean.dtype)
     frame = Frame(mean, identity, identity, jnp.zeros_like(mean.real))
-    covariance, pseudo, fourth, _ = mean_products(Survey(frame, count, keep), y, mask, blocks=False)
+    covariance, pseudo, fourth, *_ = mean_products(Survey(frame, count, keep), y, mask, blocks=False)
     cumulant = Statistics(frame, covariance, pseudo, fourth, count, keep).cumulant()
     return hermitian.to_tensor(cumulant, jnp.iscomplexobj(y))
 

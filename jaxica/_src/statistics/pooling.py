@@ -103,13 +103,14 @@ def centralize(moments: Pooled, n_axes: int, n_outliers: Count | int = 0) -> Sta
     own = np.flatnonzero(rows * columns)  # the coordinates of `outer(z)` among those of `outer(x)`
 
     def part(products: Quartic) -> Products:
-        covariance = pseudo = hermitian.unpack(products[0], complex)[1:, 1:]
+        second = hermitian.unpack(products[0], complex)
+        covariance = pseudo = second[1:, 1:]
         if complex:
             column = hermitian.unpack(products, True)[1:, 0]  # the means of z_i outer(x)
             pseudo = (hermitian.unpack(column.real.T, True) + 1j * hermitian.unpack(column.imag.T, True))[
                 1:, 0
             ]
-        return Products(covariance, pseudo, products[own][:, own], products[0, 0])
+        return Products(covariance, pseudo, products[own][:, own], products[0, 0], second[1:, 0])
 
     found = Survey(new._replace(origin=mean), counts.sum(), finite)
     return from_blocks(found, jax.vmap(part)(products), n_outliers)

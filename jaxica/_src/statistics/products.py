@@ -117,12 +117,13 @@ def _fourth_matrix(sums: Array, n: int, complex: bool) -> Array:
 
 
 class Products(NamedTuple):
-    """Sums over samples of `x x^H`, `x x^T`, `outer(x) outer(x)^T` and 1, each over the number of samples."""
+    """Sums over samples of `x x^H`, `x x^T`, `outer(x) outer(x)^T`, 1 and x, over the number of samples."""
 
     covariance: Inexact[Array, "... J J"]
     pseudo: Inexact[Array, "... J J"]
     fourth: Float[Array, "... N N"]
     share: Float[Array, "..."]
+    mean: Inexact[Array, "... J"]
 
 
 def _chunked_sums(found: Survey, y: Samples, mask: Mask, *, affine: bool, blocks: bool) -> Products:
@@ -137,7 +138,7 @@ def _chunked_sums(found: Survey, y: Samples, mask: Mask, *, affine: bool, blocks
         x = from_real_rows(in_whole_vectors(x), y) if complex else x  # which XLA never forms
         fourth = _fourth_sums(x)
         second = inner_products(x, x) if complex else (take(fourth[:, -1], positions(n)),) * 2
-        return Products(*second, fourth, count)
+        return Products(*second, fourth, count, from_real_rows(real_rows(x).sum(1), x))
 
     length = cached_length(dimension(n, complex))
     if blocks:
@@ -172,12 +173,13 @@ def _fused_sums(found: Survey, y: Samples, mask: Mask, *, affine: bool, blocks: 
             pairs = [
                 (x[i] + x[n + i]) * x[j] + (x[n + i] - x[i]) * x[n + j] for i in range(n) for j in range(n)
             ]
-        return [pairs[a] * pairs[b] for a, b in wanted.tolist()] + second
+        return [pairs[a] * pairs[b] for a, b in wanted.tolist()] + second + list(x)
 
     sums = row_sums(terms, rows)
     weight = 1 if complex else np.outer(*[triangle(n)[2]] * 2)
     second = from_real_products(sums[..., len(wanted) + positions(n * (1 + complex))], y)
-    return Products(*second, sums[..., which] * jnp.asarray(weight, sums.dtype), used.sum(-1))
+    mean = from_real_rows(sums[..., -len(rows) :].T, y).T
+    return Products(*second, sums[..., which] * jnp.asarray(weight, sums.dtype), used.sum(-1), mean)
 
 
 def mean_products(

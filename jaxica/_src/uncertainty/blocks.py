@@ -18,6 +18,7 @@ SIGNIFICANT = 3  # standard errors
 LEAST_REST = 0.2  # of a source's kurtosis, which must be left without any one block
 T_SQUARED = (N_BLOCKS - 1) / (N_BLOCKS - 3)  # the mean of a squared t statistic from the blocks
 _UNEQUAL = 3
+_WAVES, _TREND = 3, 1 / 4  # the half-cycles over a recording that are a trend, and its share of a source
 _FEWEST = 4  # blocks' worth of samples, below which their spread says nothing
 
 
@@ -27,7 +28,7 @@ class Errors(NamedTuple):
     misfit: Scalar
     """How much further the data are from the model than chance explains, as a ratio of squares."""
     drifts: Flag | bool = False
-    """Whether a source hardly changes from block to block, so that they say nothing about it."""
+    """Whether a source is `drifting`."""
     biased: Flag | bool = False
     """Whether a bias shows that is large enough for the cumulant to do better."""
 
@@ -52,6 +53,14 @@ def chance(n_terms: Scalar | int) -> Scalar:
 def recurs(kurtoses: PerSource, moves: Float[Array, "K R"]) -> Bool[Array, " R"]:
     """Whether each kurtosis comes from more than one block. If not, it is an event, not a source."""
     return (moves * kurtoses).max(0) < (1 - LEAST_REST) * kurtoses**2
+
+
+def drifting(means: Inexact[Array, "K R"], shares: Float[Array, " K"]) -> Bool[Array, " R"]:
+    """Whether each source, of unit variance, is so much a trend that a drift may have displaced it. `means`
+    is what each block adds to its mean."""
+    waves = np.cos(np.pi * np.outer(np.arange(1, _WAVES + 1), np.arange(N_BLOCKS) + 0.5) / N_BLOCKS)
+    waves = waves.astype(shares.dtype)
+    return (squared(waves.astype(means.dtype) @ means) / nonzero(waves**2 @ shares)[:, None]).sum(0) > _TREND
 
 
 def centred_sums(sums: Array, shares: Float[Array, " K"]) -> Array:

@@ -24,7 +24,7 @@ from jaxica._src.statistics.frame import centred, count_of
 from jaxica._src.statistics.hermitian import outer, unpack
 from jaxica._src.statistics.outliers import Screened
 from jaxica._src.types import Basis, Columns, Mask, PerSource, Quartic, Samples, Square
-from jaxica._src.uncertainty.blocks import centred_sums, turns
+from jaxica._src.uncertainty.blocks import centred_sums, drifting, turns
 
 
 class Cross(NamedTuple):
@@ -36,7 +36,7 @@ class Cross(NamedTuple):
     covariance_moves: Inexact[Array, "K P R"]
     cumulant_moves: Inexact[Array, "K P R"]
     slow: Bool[Array, " R"]
-    """The sources that keep two thirds of their variance from one block to the next."""
+    """The sources that are `drifting`."""
     powers: Float[Array, " P"]
 
     @property
@@ -85,10 +85,9 @@ def cross_of_samples(kept: Screened, statistics: Statistics, columns: Columns, u
     own = jnp.eye(second.shape[1], len(unmixing), dtype=shares.dtype) * (
         2 + squared(pseudo.T)
     )  # the variance moves too
-    lasting = (means[1:] * means[:-1].conj()).real.sum(0) / nonzero((shares[1:] * shares[:-1]).sum())
     moves[1] -= own * moves[0]
     return Cross(
-        _to_sensors(mixing), fourth.sum(0), shares, moves[0], moves[1], lasting > 2 / 3, powers.sum(0)
+        _to_sensors(mixing), fourth.sum(0), shares, moves[0], moves[1], drifting(means, shares), powers.sum(0)
     )
 
 

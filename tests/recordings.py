@@ -92,6 +92,14 @@ def gain_step(_, y):
     return y * np.where(np.arange(y.shape[1]) < y.shape[1] // 3, 2, 1)
 
 
+def fade(_, y):
+    return y * np.linspace(1, 0.2, y.shape[1])
+
+
+def dropout(rng, y):
+    return y * ((np.arange(y.shape[1]) / y.shape[1] - rng.uniform(0, 0.8)) % 1 > 0.2)
+
+
 def drift(rng, y):
     return y + gaussian(rng, (len(y), 1)) * np.linspace(-2, 2, y.shape[1])
 
@@ -106,6 +114,8 @@ KINDS = {
     "(4,6) a burst": kind(4, 6, 20_000, "sparse", 30, bursts(1, 100, 10)),
     "(4,6) complex impulses": kind(4, 6, 5000, "qpsk", 20, bursts(3, 1, 30)),
     "(4,6) Gaussian, a step in gain": kind(4, 6, 20_000, "gaussian", 30, gain_step),
+    "(4,6) QPSK, a fade": kind(4, 6, 5000, "qpsk", 20, fade),
+    "(4,4) QPSK, a dropout": kind(4, 4, 5000, "qpsk", 30, dropout),
     "(4,4) Laplace": kind(4, 4, 5000, "laplace"),
     "(4,4) each sample held for 4": kind(4, 4, 5000, "laplace", 30, held(4)),
     "(4,4) 1% active": kind(4, 4, 5000, "rare", 40),

@@ -94,7 +94,7 @@ def test_the_tolerance_decides_ok_and_the_warning_counts_the_columns():
     with pytest.warns(jaxica.IdentificationWarning, match="4 of the 6 columns.*longer recording"):
         assert not jaxica.identify(y, 6, tolerance=errors[3:5].mean()).ok
     with pytest.warns(jaxica.IdentificationWarning, match="do not fit.*levels"):
-        jaxica.identify(gain_step(rng, rng.normal(size=y.shape)), 6)
+        jaxica.identify(rng.normal(size=y.shape) * rng.choice([1, 2], y.shape[1]), 6)
     with pytest.raises(ValueError, match="radians"):
         jaxica.identify(y, 6, tolerance=10)
 

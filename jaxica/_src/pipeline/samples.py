@@ -18,6 +18,7 @@ from jaxica._src.pipeline.verdict import usable_columns
 from jaxica._src.result.status import Estimator
 from jaxica._src.statistics.central import Statistics
 from jaxica._src.statistics.frame import count_of, in_frame, survey
+from jaxica._src.statistics.levels import gains_of, levelled
 from jaxica._src.statistics.outliers import Screened
 from jaxica._src.statistics.whitening import second_order
 from jaxica._src.types import Basis
@@ -71,15 +72,17 @@ def _with_tails(kept: Screened, statistics: Statistics, rows: Basis) -> tuple[Sc
 def infomax_estimate(plan: Plan, kept: Screened, given: Given) -> tuple[Statistics, Estimate]:
     statistics = second_order(kept)
     assert statistics.pseudo is not None
-    rows = _first_rows(plan, statistics, given.init)
-    start = rough_unmixing(*lax.stop_gradient((_white(kept, statistics), statistics.pseudo, rows)))
+    rows, gains = _first_rows(plan, statistics, given.init), gains_of(kept, statistics)
+    white = _white(*levelled(kept, statistics, gains))
+    start = rough_unmixing(*lax.stop_gradient((white, statistics.pseudo, rows)))
     if plan.screen and plan.n_sources == plan.n_sensors:
         kept, statistics, start = _with_tails(kept, statistics, start)
-    white = _white(kept, statistics)
+    steady = levelled(kept, statistics, gains)
+    white = _white(*steady)
     fitted = fit_infomax(white, start)
     unmixing, converged = fitted.unmixing, fitted.converged
     columns = usable_columns(plan, statistics, pseudo_inverse(unmixing))
-    cross = cross_of_samples(kept, statistics, columns, unmixing)
+    cross = cross_of_samples(*steady, columns, unmixing)
     errors = infomax_errors(*lax.stop_gradient((white, fitted, cross)))
     flat = flat_among(cross.kurtoses)
     blends = lax.cond(

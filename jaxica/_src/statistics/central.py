@@ -22,6 +22,8 @@ class Blocks(NamedTuple):
     parts: Products
     axes: Square
     """From the axes of these to those of the statistics. A reader applies it along with its own maps."""
+    swells: Float[Array, " K"] | None = None
+    """Once whitened, what each adds to the variance of the `common_levels`."""
 
     @property
     def shares(self) -> Float[Array, " K"]:
@@ -33,23 +35,28 @@ class Blocks(NamedTuple):
 
         def move(part: Products) -> tuple[Square, Quartic]:
             changes = tuple(x - part.share * total for x, total in zip(part, totals, strict=False))
-            return changes[0], jax.jvp(_cumulant, totals, changes)[1]
+            return changes[0], changes[2] - jax.jvp(_gaussian, totals[:2], changes[:2])[1]
 
-        return jax.vmap(move)(self.parts)
+        covariances, cumulants = jax.vmap(move)(self.parts)
+        if self.swells is not None:
+            cumulants -= (self.swells - self.shares * self.swells.sum())[:, None, None] * _gaussian(
+                *totals[:2]
+            )
+        return covariances, cumulants
 
 
-def _product_covariance(covariance: Square, fourth: Quartic) -> Quartic:
+def _squared_mean(covariance: Square) -> Quartic:
     mean = hermitian.pack(covariance)
-    return fourth - mean[:, None] * mean
+    return mean[:, None] * mean
 
 
-def _cumulant(covariance: Square, pseudo: Square, fourth: Quartic) -> Quartic:
-    """The covariance of `outer(z)` less the two other pairings, `X -> C X C` and `X -> P X^T P^H`."""
+def _gaussian(covariance: Square, pseudo: Square) -> Quartic:
+    """The fourth moments without a cumulant. The other two pairings are `X -> C X C` and `X -> P X^T P^H`."""
     if not jnp.iscomplexobj(covariance):
-        return _product_covariance(covariance, fourth) - 2 * hermitian.lift(covariance)
+        return _squared_mean(covariance) + 2 * hermitian.lift(covariance)
     n = len(covariance)
     transposing = hermitian.lift(pseudo).reshape(n * n, n, n).mT.reshape(n * n, n * n)
-    return _product_covariance(covariance, fourth) - hermitian.lift(covariance) - transposing
+    return _squared_mean(covariance) + hermitian.lift(covariance) + transposing
 
 
 class Statistics(NamedTuple):
@@ -101,13 +108,15 @@ class Statistics(NamedTuple):
     def product_covariance(self) -> Quartic:
         """The covariance of `outer(z)`, which sets the cumulant's sampling noise."""
         assert self.covariance is not None and self.fourth is not None
-        return _product_covariance(self.covariance, self.fourth)
+        return self.fourth - _squared_mean(self.covariance)
 
     def cumulant(self) -> Quartic:
+        """Once whitened, without what a common level adds."""
         assert self.fourth is not None
         if self.covariance is None or self.pseudo is None:
             return self.fourth
-        return _cumulant(self.covariance, self.pseudo, self.fourth)
+        swell = 0 if self.blocks is None or self.blocks.swells is None else self.blocks.swells.sum()
+        return self.fourth - (1 + swell) * _gaussian(self.covariance, self.pseudo)
 
 
 def moment_bytes(n_axes: int, dtype: np.dtype) -> int:
@@ -117,7 +126,8 @@ def moment_bytes(n_axes: int, dtype: np.dtype) -> int:
 
 def from_blocks(found: Survey, parts: Products, n_outliers: Count | int) -> Statistics:
     covariance, pseudo, fourth = (x.sum(0) for x in parts[:3])
-    blocks = Blocks(lax.stop_gradient(parts), jnp.eye(len(covariance), dtype=covariance.dtype))
+    fixed = lax.stop_gradient(parts)._replace(covariance=parts.covariance)  # the levels follow that
+    blocks = Blocks(fixed, jnp.eye(len(covariance), dtype=covariance.dtype))
     return Statistics(
         found.frame, covariance, pseudo, fourth, found.n_samples, found.finite, jnp.int32(n_outliers), blocks
     )

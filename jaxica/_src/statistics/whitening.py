@@ -8,8 +8,9 @@ from jaxica._src.execution.samples import cached_length, sum_over_samples
 from jaxica._src.numerics.linalg import add_diagonal, inner_products, nonzero, squared
 from jaxica._src.numerics.precision import epsilon
 from jaxica._src.statistics import hermitian
-from jaxica._src.statistics.central import Statistics
+from jaxica._src.statistics.central import Blocks, Statistics
 from jaxica._src.statistics.frame import Survey, in_frame
+from jaxica._src.statistics.levels import common_levels
 from jaxica._src.statistics.outliers import Screened
 from jaxica._src.types import Mask, Samples, Square
 
@@ -27,12 +28,16 @@ def whiten(statistics: Statistics) -> Statistics:
     whitener = jnp.where(live[:, None], whitener, 0)
     inverse = covariance @ whitener.conj().T
     fourth, blocks = statistics.fourth, statistics.blocks
+    if blocks is not None:
+        axes = whitener @ blocks.axes
+        levels = common_levels(blocks.parts.covariance @ (axes.conj().T @ axes), blocks.shares, live.sum())
+        blocks = Blocks(*lax.stop_gradient((blocks.parts, axes)), blocks.shares * (levels - 1) ** 2)
     return statistics._replace(
         frame=frame._replace(forward=whitener @ frame.forward, backward=frame.backward @ inverse),
         covariance=whitener @ inverse,
         pseudo=whitener @ pseudo @ whitener.T,
         fourth=None if fourth is None else hermitian.transform(fourth, whitener),
-        blocks=blocks and blocks._replace(axes=lax.stop_gradient(whitener) @ blocks.axes),
+        blocks=blocks,
     )
 
 

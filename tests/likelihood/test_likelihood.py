@@ -236,3 +236,10 @@ def test_gradient_agrees_with_finite_differences():
         ahead, behind = (float(loss(z + step * direction)[0]) for step in (1e-5, -1e-5))
         slope = np.sum(np.asarray(loss(z)[1]) * direction)
     assert slope == pytest.approx((ahead - behind) / 2e-5, rel=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::jaxica.IdentificationWarning")
+@pytest.mark.slow
+def test_gaussian_sources_are_not_ok_from_a_start_by_jade():
+    y = np.random.default_rng(0).normal(size=(4, 3, 2000))
+    assert not jaxica.identify(y, 3, refine="likelihood").ok.any()

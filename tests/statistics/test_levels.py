@@ -41,3 +41,12 @@ def test_derivatives_follow_the_level(x64, n_sources):
     loss = jax.jit(lambda y: (jaxica.identify(y, n_sources).mixing ** 3).sum())
     slope = (loss(y + 1e-6 * change) - loss(y - 1e-6 * change)) / 2e-6
     np.testing.assert_allclose((jax.grad(loss)(y) * change).sum(), slope, rtol=1e-3)
+
+
+@quiet
+@pytest.mark.slow
+def test_the_likelihood_allows_for_a_level_and_then_separates_linearly():
+    y, a = kind(4, 6, 3000, "qpsk", 25, fade)(np.random.default_rng(3), 6)
+    mixture = jaxica.identify(y, 6, refine="likelihood")
+    assert np.median(degrees(a, mixture.mixing)) < 0.5
+    assert not mixture.posterior.improved.any()

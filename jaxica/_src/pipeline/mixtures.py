@@ -81,7 +81,7 @@ def _or_the_fit(
 def _jade_judged(plan: Plan, found: Estimate, cross: Cross) -> Estimate:
     """After a fit, what remains to add is the error of the principal axes."""
     cross = lax.stop_gradient(cross)
-    if not (plan.fits or plan.refine):
+    if not plan.fits:
         return found._replace(errors=jade_errors(cross))
     variances = found.errors.variances + outside_variances(cross)
     return found._replace(errors=found.errors._replace(variances=variances))

@@ -99,17 +99,19 @@ def infomax_estimate(plan: Plan, kept: Screened, given: Given) -> tuple[Statisti
 
 def likelihood_estimate(kept: Screened, statistics: Statistics, start: Estimate) -> tuple[Estimate, Refined]:
     """The start stays where the likelihood does not improve on it."""
-    used = every(kept.y, kept.mask)
-    refined = fit_likelihood(_white(kept, statistics).z, used, statistics.live, start.columns)
+    steady, white = levelled(kept, statistics, gains := gains_of(kept, statistics))
+    refined = fit_likelihood(_white(steady, white).z, steady.mask, statistics.live, start.columns)
     assert statistics.blocks is not None
     turned = turns(*lax.stop_gradient((refined.moves, refined.columns, statistics.to_sensors())))
-    variances = variance(turned, statistics.blocks.shares) * start.errors.misfit
+    # JADE's misfit is the noise, which the likelihood allows for.
+    misfit = jnp.ones_like(start.errors.misfit) if start.estimator == Estimator.JADE else start.errors.misfit
+    variances = variance(turned, statistics.blocks.shares) * misfit
     # With more sources than sensors the fit is held near its start, and keeps part of that start's error.
     held = start.columns.shape[1] > statistics.live.sum()
     variances += jnp.where(held, start.errors.variances / jnp.maximum(refined.information, 1) ** 2, 0)
     # The likelihood is as sharp in a wrong basin as in the right one, so only the start can rule that out.
     variances = jnp.where(start.errors.angles() < _BASIN, variances, start.errors.variances)
-    errors = start.errors._replace(variances=lax.stop_gradient(variances))
+    errors = start.errors._replace(variances=lax.stop_gradient(variances), misfit=misfit)
     better = Estimate(
         refined.columns,
         *described(refined.columns, statistics),
@@ -117,4 +119,7 @@ def likelihood_estimate(kept: Screened, statistics: Statistics, start: Estimate)
         refined.improved,
         Estimator.LIKELIHOOD.value,
     )
-    return select(refined.improved, better, start), refined
+    usable = refined.improved & jnp.allclose(
+        gains, 1
+    )  # laws that were learnt at one level do not suit others
+    return select(refined.improved, better, start), refined._replace(improved=usable)

@@ -17,7 +17,7 @@ from jaxica._src.result.status import Status
 
 class Posterior(NamedTuple):
     """What `refine="likelihood"` learnt: `whitener @ (y - mean) = columns @ s + noise`, with `s` following
-    `model`, and the mixture's sources are `gain @ s`. It is used where it `improved` on the cumulant fit."""
+    `model`, and the mixture's sources are `gain @ s`. It is used where it `improved` on a steady mixture."""
 
     whitener: Inexact[Array, "... axes J"]
     columns: Inexact[Array, "... axes R"]

@@ -14,7 +14,7 @@ from jaxica._src.numerics.linalg import inner, nonzero, squared
 from jaxica._src.statistics.central import Statistics
 from jaxica._src.statistics.frame import centred, count_of, in_frame
 from jaxica._src.statistics.outliers import Screened
-from jaxica._src.types import Count
+from jaxica._src.types import Count, Scalar
 
 _SHARED = 3  # times the variance that the changes of shape explain
 _LEAST = 0.1  # relative deviation, under which the level does no harm
@@ -22,20 +22,23 @@ _STRETCH, _STRETCHES = 32, 256  # the fewest samples that have a level, and the 
 _QUIET = 0.1  # of the mean power
 
 
-def common_levels(parts: Inexact[Array, "K J J"], shares: Float[Array, " K"], rank: Count) -> Array:
-    """The relative power of each block, or ones if it is steady. `parts` is what each adds to the whitened
-    covariance, or a similar matrix."""
+def common_levels(
+    parts: Inexact[Array, "K J J"], shares: Float[Array, " K"], rank: Count
+) -> tuple[Array, Scalar]:
+    """The relative power of each block, or ones if it is steady, and the share of its variance that is beyond
+    chance. `parts` is what each adds to the whitened covariance, or a similar matrix."""
     n = rank.astype(shares.dtype)
     powers = jnp.trace(parts, axis1=1, axis2=2).real / nonzero(n)
     levels = powers / nonzero(shares)
     spread = (shares * (levels - 1) ** 2).sum()
     shape = (((parts * parts.mT).real.sum((1, 2)) - n * powers**2) / nonzero(shares)).sum()
-    return jnp.where((n * (n - 1) * spread > _SHARED * shape) & (spread > _LEAST**2) & (n > 1), levels, 1)
+    real = 1 - _SHARED * shape / nonzero(n * (n - 1) * spread)
+    return jnp.where((real > 0) & (spread > _LEAST**2) & (n > 1), levels, 1), real
 
 
 def _gains(z: Inexact[Array, "K J n"], used: Float[Array, "K n"], rank: Count) -> Float[Array, "K n"]:
     count = nonzero(used.sum())
-    levels = common_levels(jax.vmap(inner)(z, z) / count, used.sum(1) / count, rank)[:, None]
+    levels = common_levels(jax.vmap(inner)(z, z) / count, used.sum(1) / count, rank)[0][:, None]
     quiet = jnp.pad((levels < _QUIET) & used.any(1, keepdims=True), [(1, 1), (0, 0)])
     beside = quiet[:-2] | quiet[2:]  # these may be silent in part, so the rest of them is not raised
     gone = quiet[1:-1] | (beside & (squared(z).sum(1) < _QUIET * rank.astype(used.dtype)))

@@ -30,8 +30,9 @@ def whiten(statistics: Statistics) -> Statistics:
     fourth, blocks = statistics.fourth, statistics.blocks
     if blocks is not None:
         axes = whitener @ blocks.axes
-        levels = common_levels(blocks.parts.covariance @ (axes.conj().T @ axes), blocks.shares, live.sum())
-        blocks = Blocks(*lax.stop_gradient((blocks.parts, axes)), blocks.shares * (levels - 1) ** 2)
+        similar = blocks.parts.covariance @ (axes.conj().T @ axes)
+        levels, real = common_levels(similar, blocks.shares, live.sum())
+        blocks = Blocks(*lax.stop_gradient((blocks.parts, axes)), real * blocks.shares * (levels - 1) ** 2)
     return statistics._replace(
         frame=frame._replace(forward=whitener @ frame.forward, backward=frame.backward @ inverse),
         covariance=whitener @ inverse,

@@ -77,8 +77,8 @@ def estimate(plan: Plan, statistics: Statistics, given: Given) -> Estimate:
 
     if plan.whiten or not statistics.sampled:
         found = find(cumulant, goal.target, init=None if given.init is None else forward @ given.init)
-    else:  # as printed: in the sensors' own units
-        raw = hermitian.transform(cumulant, statistics.to_sensors())
+    else:  # as printed: in the sensors' own units, and with no allowance for the blocks' levels
+        raw = hermitian.transform(statistics._replace(blocks=None).cumulant(), statistics.to_sensors())
         found = find(raw, plain_goal(raw).target, init=given.init)
         found = found._replace(columns=unit_columns(forward @ found.columns), kurtoses=None)
     found = found._replace(columns=usable_columns(plan, statistics, found.columns))

@@ -119,7 +119,5 @@ def likelihood_estimate(kept: Screened, statistics: Statistics, start: Estimate)
         refined.improved,
         Estimator.LIKELIHOOD.value,
     )
-    usable = refined.improved & jnp.allclose(
-        gains, 1
-    )  # laws that were learnt at one level do not suit others
+    usable = refined.improved & jnp.allclose(gains, 1)  # the laws suit only the level that they have seen
     return select(refined.improved, better, start), refined._replace(improved=usable)

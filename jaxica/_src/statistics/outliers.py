@@ -95,7 +95,8 @@ def _powers(found: Survey, y: Samples) -> Float[Array, " T"]:
 
 def _harmful(found: Survey, y: Samples, used: Marks, whole: int) -> tuple[Marks, Count]:
     """The samples that remain, and how many have gone."""
-    power, none = lax.optimization_barrier(jnp.where(used, _powers(found, y), 0)), jnp.int32(0)  # kept
+    # Behind a barrier a kernel stores the powers, and does not read the samples again for each use.
+    power, none = lax.optimization_barrier(jnp.where(used, _powers(found, y), 0)), jnp.int32(0)
     by_block, peaks = (split(power, N_BLOCKS) ** 2).sum(1), split(power, N_BLOCKS).max(1)
     limit = _limit(by_block.sum(), found.n_samples, whole)
 

@@ -100,7 +100,8 @@ def infomax_estimate(plan: Plan, kept: Screened, given: Given) -> tuple[Statisti
 def likelihood_estimate(kept: Screened, statistics: Statistics, start: Estimate) -> tuple[Estimate, Refined]:
     """The start stays where the likelihood does not improve on it."""
     steady, white = levelled(kept, statistics, gains := gains_of(kept, statistics))
-    refined = fit_likelihood(_white(steady, white).z, steady.mask, statistics.live, start.columns)
+    used = every(steady.y, steady.mask)
+    refined = fit_likelihood(_white(steady, white).z, used, statistics.live, start.columns)
     assert statistics.blocks is not None
     turned = turns(*lax.stop_gradient((refined.moves, refined.columns, statistics.to_sensors())))
     # JADE's misfit is the noise, which the likelihood allows for.

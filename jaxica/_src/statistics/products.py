@@ -138,7 +138,7 @@ def _chunked_sums(found: Survey, y: Samples, mask: Mask, *, affine: bool, blocks
         x = from_real_rows(in_whole_vectors(x), y) if complex else x  # which XLA never forms
         fourth = _fourth_sums(x)
         second = inner_products(x, x) if complex else (take(fourth[:, -1], positions(n)),) * 2
-        return Products(*second, fourth, count, from_real_rows(real_rows(x).sum(1), x))
+        return Products(*second, fourth, count, from_real_rows(in_whole_vectors(real_rows(x)).sum(1), x))
 
     length = cached_length(dimension(n, complex))
     if blocks:

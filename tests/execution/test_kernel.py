@@ -125,7 +125,7 @@ def everywhere(monkeypatch):
     monkeypatch.setattr(dispatch, "_whole", jax.jit(partial(dispatch._mapped), static_argnums=(0, 1, 2, 3)))
 
 
-@pytest.mark.parametrize("complex", [False, True])
+@pytest.mark.parametrize("complex", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_the_default_path_is_two_kernels_that_find_the_mixture(everywhere, launches, complex):
     rng = np.random.default_rng(1)
     a = problems.spread_columns(rng, 3, 4, complex)

@@ -20,7 +20,7 @@ Y = problems.observed(RNG, np.tile(A, (2, 1, 1))).astype(np.complex64)
     [
         pytest.param(jax.disable_jit, marks=pytest.mark.slow),
         partial(jax.numpy_dtype_promotion, "strict"),
-        partial(jax.numpy_rank_promotion, "raise"),
+        pytest.param(partial(jax.numpy_rank_promotion, "raise"), marks=pytest.mark.slow),
     ],
     ids=["no jit", "strict dtypes", "no rank promotion"],
 )

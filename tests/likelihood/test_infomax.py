@@ -46,7 +46,9 @@ def test_clean_mixtures_come_out_better_than_from_fastica(law, share):
     assert np.median(degrees(a, mixture.mixing)) < share * np.median(degrees(a, theirs))
 
 
-@pytest.mark.parametrize(("law", "n_sources"), [("pulses", 4), ("ternary", 4), ("keyed", 3)])
+@pytest.mark.parametrize(
+    ("law", "n_sources"), [("pulses", 4), ("ternary", 4), pytest.param("keyed", 3, marks=pytest.mark.slow)]
+)
 def test_sources_without_kurtosis_are_not_left_blended(law, n_sources):
     y, a = kind(4, n_sources, 5000, law, 60)(np.random.default_rng(1), 128 if law == "keyed" else 32)
     mixture = jaxica.identify(y, n_sources)

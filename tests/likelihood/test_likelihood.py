@@ -20,7 +20,7 @@ SHARES = [
     ("bpsk", 0.2),
     ("uniform", 1),
     ("laplace", 1),
-    (("bpsk", "sparse", "uniform"), 0.5),
+    pytest.param(("bpsk", "sparse", "uniform"), 0.5, marks=pytest.mark.slow),
 ]
 fit = jax.jit(likelihood.fit_likelihood)
 

@@ -34,7 +34,7 @@ def test_cumulant_of_a_batch_keeps_float32_and_its_axes():
     assert_close(c, [[reference.cumulant(member) for member in row] for row in y], 1e-4)
 
 
-@pytest.mark.parametrize("complex", [False, True])
+@pytest.mark.parametrize("complex", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_moments_in_any_order_equal_the_whole(x64, complex):
     y = skewed(np.random.default_rng(2), 3, 3001, complex)
     y[:, 1000:2000] += 7  # the parts differ in their means

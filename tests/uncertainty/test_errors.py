@@ -148,6 +148,7 @@ def test_a_count_is_ok_only_where_a_further_source_would_have_shown():
 
 
 @quiet
+@pytest.mark.slow
 def test_a_source_that_no_eigenvalue_shows_is_counted():
     rng, turns = np.random.default_rng(7), np.radians(np.r_[np.zeros(16), np.linspace(5, 45, 32)])
     a = np.zeros((48, 4, 2))

@@ -20,7 +20,7 @@ SHARES = [
     ("bpsk", 0.2),
     ("uniform", 1),
     ("laplace", 1),
-    pytest.param(("bpsk", "sparse", "uniform"), 0.5, marks=pytest.mark.slow),
+    (("bpsk", "sparse", "uniform"), 0.5),
 ]
 fit = jax.jit(likelihood.fit_likelihood)
 
@@ -61,7 +61,9 @@ def whitened(family, n_samples, dtype=np.float32, seed=1):
 
 
 @pytest.mark.filterwarnings("ignore::jaxica.IdentificationWarning")
-@pytest.mark.parametrize(("family", "share"), SHARES)
+@pytest.mark.parametrize(
+    ("family", "share"), [*SHARES[:-1], pytest.param(*SHARES[-1], marks=pytest.mark.slow)]
+)
 def test_beats_the_cumulant(family, share, optimized):
     y, a, _ = draw(family)
     assert median_error(a, refined(family)) < share * median_error(a, jaxica.identify(y, 4))
